@@ -1,0 +1,33 @@
+"""Pure kernels that every evaluation shares."""
+
+from jaxsec.core.ascent import AscentInfo, ascend
+from jaxsec.core.learner import Learner, Model, Problem, Rows, fit, prepare
+from jaxsec.core.mapping import device_mesh, map_points
+from jaxsec.core.optimizers import decaying_sign, normalized_momentum
+from jaxsec.core.projections import project_box, project_l2_ball, project_linf_ball, project_simplex
+from jaxsec.core.solve import SolveInfo, solve
+from jaxsec.core.status import Status
+from jaxsec.core.train import minimize
+
+__all__ = [
+    "AscentInfo",
+    "Learner",
+    "Model",
+    "Problem",
+    "Rows",
+    "SolveInfo",
+    "Status",
+    "ascend",
+    "decaying_sign",
+    "device_mesh",
+    "fit",
+    "map_points",
+    "minimize",
+    "normalized_momentum",
+    "prepare",
+    "project_box",
+    "project_l2_ball",
+    "project_linf_ball",
+    "project_simplex",
+    "solve",
+]

@@ -1,0 +1,59 @@
+"""What an evaluation knows of data. `jaxsec.data` builds these from files and arrays."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+
+class Split(NamedTuple):
+    """Rows as the model sees them. `position` is each row's place in the user's input."""
+
+    x: np.ndarray  # [rows, features], floating point
+    labels: np.ndarray  # [rows], indices into the data set's classes
+    position: np.ndarray
+
+
+class Export(NamedTuple):
+    """Rows in the user's own units, dtype and label values."""
+
+    arrays: dict[str, np.ndarray]  # the contents of an .npz file
+    features: np.ndarray  # what the model sees when these very rows are read back
+    cells: list[list[str]] | None = None  # for a table: its header, then its rows
+    csv: str | None = None
+    images: np.ndarray | None = None  # [rows, height, width, channels] in [0, 1], for display
+
+
+class Codec(Protocol):
+    """The link between the user's columns or arrays and the model's features."""
+
+    @property
+    def unit(self) -> np.ndarray:
+        """For each feature, the size of one integer step; 0 where any value is valid."""
+
+    @property
+    def one_hot(self) -> Sequence[Sequence[int]]:
+        """The groups of features that each encode one categorical column."""
+
+    def features_of(self, column: str | int) -> list[int]:
+        """The features that a column, named or numbered from 0, becomes."""
+
+    def bound(self, value: float) -> np.ndarray:
+        """A bound that the user gave, for each feature in the model's units."""
+
+    def export(self, x: np.ndarray, labels: np.ndarray, origin: np.ndarray) -> Export:
+        """Features and label values back in the input's form. `origin` holds input positions."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """Three splits, the classes' own values, and sentences that say how the input was read."""
+
+    name: str
+    train: Split
+    validation: Split
+    test: Split
+    classes: np.ndarray
+    codec: Codec
+    notes: tuple[str, ...] = ()
