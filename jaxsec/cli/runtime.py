@@ -1,0 +1,105 @@
+"""What every command sets up: JAX's process-wide settings, progress, and the closing summary."""
+
+import argparse
+import contextlib
+import os
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jaxsec.errors import InputError, printable
+
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
+    from jaxsec.report import Report
+
+_MAX_CPU_DEVICES = 256
+
+
+def add_shared_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("running")
+    group.add_argument("--out", required=True, metavar="DIR", help="the folder to write into")
+    group.add_argument("--overwrite", action="store_true", help="replace a run that is in DIR")
+    group.add_argument("--seed", type=seed, default=0, help="for splits and search (default 0)")
+    group.add_argument("--devices", type=int, metavar="N", help="how many to use (default: all)")
+    group.add_argument("--no-cache", action="store_true", help="keep no compilation cache")
+    group.add_argument("--quiet", action="store_true", help="show no progress")
+
+
+def seed(text: str) -> int:
+    if not 0 <= int(text) < 2**32:
+        raise argparse.ArgumentTypeError(f"give a whole number from 0 to {2**32 - 1}")
+    return int(text)
+
+
+def start_jax(flags: argparse.Namespace) -> "Mesh":
+    """Configure JAX for this process, and return the devices to use."""
+    import jax
+
+    from jaxsec.core.mapping import device_mesh
+
+    if flags.devices is not None and not 1 <= flags.devices <= _MAX_CPU_DEVICES:
+        raise InputError(f"--devices is {flags.devices}; give from 1 to {_MAX_CPU_DEVICES}.")
+    if (flags.devices or 1) > 1:
+        # Once JAX has started, as when `main` is called from a program, its devices are fixed.
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", flags.devices)
+    if flags.no_cache:
+        jax.config.update("jax_enable_compilation_cache", False)
+    elif not jax.config.jax_compilation_cache_dir and (cache := _private_cache()):
+        jax.config.update("jax_compilation_cache_dir", str(cache))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    return device_mesh(flags.devices)
+
+
+def _private_cache() -> Path | None:
+    """A folder that only this user can write to, since JAX runs the code that it finds there."""
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxsec"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        details = folder.lstat()
+    except (OSError, RuntimeError):
+        return None
+    mine = hasattr(os, "getuid") and details.st_uid == os.getuid()
+    return folder if mine and not details.st_mode & (stat.S_IWGRP | stat.S_IWOTH) else None
+
+
+@contextlib.contextmanager
+def progress_display(quiet: bool) -> Iterator[Callable[[str, int, int], None] | None]:
+    """Progress on standard error: bars in a terminal, and elsewhere a line as each stage begins."""
+    from rich.console import Console
+    from rich.progress import Progress, TaskID, TimeElapsedColumn
+
+    if quiet:
+        yield None
+        return
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns()[:-1], TimeElapsedColumn()
+    tasks: dict[str, TaskID] = {}
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bars:
+
+        def show(stage: str, done: int, total: int) -> None:
+            if stage not in tasks:
+                tasks[stage] = bars.add_task(stage)
+                if not console.is_terminal:
+                    console.print(stage, highlight=False)
+            for name, task in tasks.items():
+                bars.update(task, visible=name == stage)
+            bars.update(tasks[stage], completed=done, total=total)
+
+        yield show
+
+
+def finish(report: "Report", flags: argparse.Namespace) -> None:
+    """Save the report and print its summary."""
+    from rich.console import Console
+
+    from jaxsec.report.terminal import show
+
+    report.save(flags.out, overwrite=flags.overwrite)
+    show(report, Console())
+    print(f"Report: {printable(str(Path(flags.out) / 'report.html'))}")

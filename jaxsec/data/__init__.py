@@ -1,0 +1,8 @@
+"""Data sets from tables, arrays and built-in names."""
+
+from jaxsec.core.dataset import Dataset
+from jaxsec.data.arrays import from_arrays
+from jaxsec.data.loading import load
+from jaxsec.data.tables import TableOptions
+
+__all__ = ["Dataset", "TableOptions", "from_arrays", "load"]

@@ -1,0 +1,136 @@
+"""Ascent on Δ from one initial point. Batch it with `jaxsec.core.map_points`."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxsec.core.ascent import AscentInfo, ascend
+from jaxsec.core.optimizers import decaying_sign
+from jaxsec.core.projections import project_simplex
+from jaxsec.core.status import Status, first_status
+from jaxsec.errors import InputError
+from jaxsec.poisoning.constraints import Constraints
+from jaxsec.poisoning.estimators import Delta
+
+
+@dataclasses.dataclass(frozen=True)
+class AscentSettings:
+    """How one point climbs. Distances are Euclidean, in units of each feature's range.
+
+    Attributes:
+      steps: stop after this many steps.
+      tolerance: stop once a step moves the point by no more than this.
+      stop_distance: stop once the point is this far from where it began.
+      step_size: the default optimiser's first step, as a share of each feature's range.
+      optimizer: replaces the default, decaying sign steps. `optax.sgd(rate)` is plain ascent.
+      normalize: False takes steps in the features' own units.
+    """
+
+    steps: int = 30
+    tolerance: float = 1e-6
+    stop_distance: float | None = None
+    step_size: float = 0.2
+    optimizer: optax.GradientTransformation | None = None
+    normalize: bool = True
+
+    def __post_init__(self) -> None:
+        if self.steps < 1 or not self.step_size > 0:
+            raise InputError("An ascent needs 1 step or more, and a step size above 0.")
+
+
+_DEFAULT = AscentSettings()
+
+
+def ascend_point(
+    delta: Delta,
+    constraints: Constraints,
+    x: jax.Array,
+    y: jax.Array,
+    origin: jax.Array | None = None,
+    settings: AscentSettings = _DEFAULT,
+) -> tuple[jax.Array, AscentInfo]:
+    """Fixed-label ascent: follow dΔ/dx from `x`, projecting at every step.
+
+    The status says which rule ended it: `STEP_LIMIT`, `STOPPED_MOVING` or `DISTANCE_LIMIT`, or
+    `NO_GRADIENT` if the very first step went nowhere. The row returned is rounded to a valid one,
+    and `info.value` is its Δ. `origin` defaults to `x`.
+    """
+    origin = constraints.admit(x) if origin is None else origin
+    point, info = ascend(
+        lambda point: delta(point, y),
+        x,
+        optimizer=_optimizer(constraints, settings),
+        project=lambda point: constraints.project(point, origin),
+        max_steps=settings.steps,
+        stop=lambda previous, point: _stop(constraints, settings, x, previous, point),
+    )
+    point = constraints.snap(point, origin)
+    stalled = (info.status == Status.STOPPED_MOVING) & (info.steps == 1)
+    status = jnp.where(stalled, Status.NO_GRADIENT, info.status)
+    return point, info._replace(value=delta(point, y), status=status)
+
+
+def ascend_label(
+    delta: Delta,
+    constraints: Constraints,
+    x: jax.Array,
+    y: jax.Array,
+    origin: jax.Array | None = None,
+    settings: AscentSettings = _DEFAULT,
+) -> tuple[tuple[jax.Array, jax.Array], AscentInfo]:
+    """Label ascent: climb in `x` and a soft label, fix the nearest class, and go on with `x`."""
+    origin = constraints.admit(x) if origin is None else origin
+    # On the simplex only differences between classes can move the label.
+    centre = optax.stateless(lambda gradient, _: gradient - gradient.mean())
+    optimizers = {
+        "x": _optimizer(constraints, settings),
+        "y": optax.chain(centre, _step_rule(settings)),
+    }
+
+    def stop(previous: tuple[jax.Array, ...], point: tuple[jax.Array, ...]) -> jax.Array:
+        status = _stop(constraints, settings, x, previous[0], point[0])
+        label_moved = jnp.linalg.norm(point[1] - previous[1]) > settings.tolerance
+        return jnp.where((status == Status.STOPPED_MOVING) & label_moved, Status.RUNNING, status)
+
+    (moved, soft), first = ascend(
+        lambda point: delta(*point),
+        (x, y),
+        optimizer=optax.partition(optimizers, ("x", "y")),
+        project=lambda point: (constraints.project(point[0], origin), project_simplex(point[1])),
+        max_steps=settings.steps,
+        stop=stop,
+    )
+    label = jax.nn.one_hot(jnp.argmax(soft), len(y), dtype=y.dtype)
+    point, second = ascend_point(delta, constraints, moved, label, origin, settings)
+    arrived = (second.status == Status.NO_GRADIENT) & (first.steps > 1)
+    status = first_status(
+        (first.status == Status.NOT_FINITE, Status.NOT_FINITE),
+        (arrived, Status.STOPPED_MOVING),
+        (True, second.status),
+    )
+    return (point, label), second._replace(steps=first.steps + second.steps, status=status)
+
+
+def _step_rule(settings: AscentSettings) -> optax.GradientTransformation:
+    return settings.optimizer or decaying_sign(settings.step_size, settings.steps)
+
+
+def _optimizer(constraints: Constraints, settings: AscentSettings) -> optax.GradientTransformation:
+    rule = _step_rule(settings)
+    return constraints.normalize_steps(rule) if settings.normalize else rule
+
+
+def _stop(
+    constraints: Constraints,
+    settings: AscentSettings,
+    start: jax.Array,
+    previous: jax.Array,
+    point: jax.Array,
+) -> jax.Array:
+    rules = [(constraints.distance(point, previous) <= settings.tolerance, Status.STOPPED_MOVING)]
+    if settings.stop_distance is not None:
+        far = constraints.distance(point, start) >= settings.stop_distance
+        rules.append((far, Status.DISTANCE_LIMIT))
+    return first_status(*rules)

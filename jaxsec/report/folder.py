@@ -1,0 +1,47 @@
+"""Output folders: checked before work starts, and never left with a half-written file."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from jaxsec.errors import InputError
+
+# report.json marks a finished run, so it is the first to go and the last to be written.
+RUN_FILES = ("report.json", "report.html", "poison.npz", "poison.csv", "splits.npz")
+
+
+def check(out: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    """Raise an `InputError` if a run could not be saved in `out`. Nothing is created."""
+    folder = Path(out).absolute()
+    try:
+        nearest = next(
+            path for path in (folder, *folder.parents) if path.exists() or path.is_symlink()
+        )
+        with tempfile.TemporaryDirectory(prefix=".jaxsec-", dir=nearest):
+            pass
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {out} ({error.strerror}); choose another folder."
+        ) from None
+    taken = [name for name in RUN_FILES if (folder / name).exists()]
+    if taken and not overwrite:
+        raise InputError(
+            f"{out} already holds {taken[0]}; choose another folder, or overwrite it with --overwrite."
+        )
+
+
+def write(out: str | os.PathLike[str], files: dict[str, bytes], *, overwrite: bool = False) -> None:
+    """Write every file in full, and only then move them into place, in order."""
+    check(out, overwrite=overwrite)
+    folder = Path(out)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".jaxsec-", dir=folder) as staging:
+        for name, content in files.items():
+            with Path(staging, name).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        for name in RUN_FILES:
+            (folder / name).unlink(missing_ok=True)
+        for name in files:
+            Path(staging, name).replace(folder / name)
