@@ -142,6 +142,7 @@ def run(flags: argparse.Namespace) -> None:
         header=flags.header,
     )
     model, dataset = _model(flags), data.load(flags.data, table=table, seed=flags.seed)
+    runtime.load_page_libraries()
     with runtime.progress_display(flags.quiet) as progress:
         key = jax.random.key(flags.seed)
         report = poisoning.evaluate(key, model, dataset, config, mesh=mesh, progress=progress)

@@ -2,9 +2,13 @@
 
 import argparse
 import contextlib
+import gc
+import importlib
 import os
 import stat
+import threading
 from collections.abc import Callable, Iterator
+from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,6 +40,9 @@ def seed(text: str) -> int:
 
 def start_jax(flags: argparse.Namespace) -> "Mesh":
     """Configure JAX for this process, and return the devices to use."""
+    # Importing and tracing make millions of long-lived objects, which the collector would rescan.
+    gc.set_threshold(200_000)
+    os.environ["XLA_FLAGS"] = f"{_quick_compile_flags()} {os.environ.get('XLA_FLAGS', '')}"
     import jax
 
     from jaxsec.core.mapping import device_mesh
@@ -52,6 +59,20 @@ def start_jax(flags: argparse.Namespace) -> "Mesh":
         jax.config.update("jax_compilation_cache_dir", str(cache))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     return device_mesh(flags.devices)
+
+
+def _quick_compile_flags() -> str:
+    """Halves compilation on a CPU, where loops spend their time in library calls either way."""
+    if any(metadata.entry_points(group="jax_plugins")):
+        return ""  # an accelerator's code is worth optimising in full
+    flags = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
+    has_old_emitters = metadata.version("jaxlib").startswith("0.10.")
+    return flags + " --xla_cpu_use_fusion_emitters=false" * has_old_emitters
+
+
+def load_page_libraries() -> None:
+    """Import the plotting code in the background, while the main thread waits for the compiler."""
+    threading.Thread(target=importlib.import_module, args=["jaxsec.report.html"]).start()
 
 
 def _private_cache() -> Path | None:

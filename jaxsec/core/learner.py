@@ -164,5 +164,10 @@ def fit(
     """
     added = problem.train.empty(1) if added is None else added
     start = problem.learner.init(problem, added) if start is None else start
-    params, info = problem.learner.fit(Model(problem, added, start), exact=exact)
+    params, info = _fit(Model(problem, added, start), exact)
     return Model(problem, added, params), info
+
+
+@jax.jit(static_argnums=1)  # kernels fit several times, and this is traced once
+def _fit(start: Model, exact: bool) -> tuple[PyTree, SolveInfo]:
+    return start.learner.fit(start, exact=exact)

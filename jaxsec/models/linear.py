@@ -10,9 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsec.core.learner import Cost, Model, Problem, Rows
-from jaxsec.core.numerics import concatenate, dot
+from jaxsec.core.numerics import concatenate, epsilon
 from jaxsec.core.solve import SolveInfo, direct_info, solve
-from jaxsec.core.train import minimize
 from jaxsec.errors import InputError
 from jaxsec.models.checks import positive
 from jaxsec.models.factors import solve_small
@@ -23,6 +22,7 @@ MAX_DENSE_SIZE = 4096
 """The widest Hessian that is ever factorised whole."""
 MAX_FACTOR_ENTRIES = 400_000_000
 """The most numbers that a preconditioner may hold: 3.2 GB in float64."""
+_SETTLE_STEPS = 200
 _CHEAP_FACTOR = 4e7  # multiply-adds below which a fresh factor beats conjugate gradients
 
 
@@ -224,8 +224,8 @@ class Linear(Smooth):
         # Written out, because autodiff would transpose the whole data matrix for each product.
         weights, intercept = jax.grad(self.penalty)(v)
         for rows, at in zip(blocks, scores, strict=True):
-            slope = jax.grad(lambda s, rows=rows: dot(rows.weight, self.loss(s, rows.y)))
-            pull = jax.jvp(slope, (at,), (self.apply(v, rows.x),))[1]
+            slope = functools.partial(self._slope, y=rows.y)
+            pull = rows.weight[:, None] * jax.jvp(slope, (at,), (self.apply(v, rows.x),))[1]
             weights, intercept = weights + pull.T @ rows.x, intercept + pull.sum(axis=0)
         return Affine(weights, intercept)
 
@@ -239,37 +239,42 @@ class Linear(Smooth):
         )
         return cache._replace(preconditioner=factors)
 
-    def _settle(self, scores: jax.Array, y: jax.Array, leverage: jax.Array) -> jax.Array:
-        """Solve `pull = loss'(scores − pull @ leverage)`: a row's slope once it has had its way."""
-        block = len(leverage)
-
-        def moved(pull: jax.Array, scores: jax.Array, leverage: jax.Array) -> jax.Array:
-            return scores - jnp.sum(pull[:, :, None] * leverage, axis=1).reshape(scores.shape)
-
-        def correction(pull: jax.Array, scores: jax.Array, y: jax.Array, q: jax.Array) -> jax.Array:
-            at = moved(pull, scores, q)
-            slope = jax.grad(lambda at: self.loss(at, y)[0])(at).reshape(pull.shape)
-            root = self._root(at, jnp.ones(1, at.dtype))[0]
-            jacobian = jnp.eye(block, dtype=at.dtype) + root @ root.T @ q
-            return jax.vmap(solve_small, (None, 0))(jax.lax.stop_gradient(jacobian), pull - slope)
-
-        pull = jnp.zeros((scores.size // block, block), scores.dtype)
+    def _slope(self, scores: jax.Array, y: jax.Array) -> jax.Array:
+        """The loss's gradient in the scores. Written out, it traces several times faster."""
+        y = y[:, -scores.shape[1] :]
         if self.kind == "ridge":
-            return (scores - 2 * y[:, -scores.size :] + 1).T / (1 + leverage)
+            return scores - (2 * y - 1)
+        return (jax.lax.logistic(scores) if scores.shape[1] == 1 else jax.nn.softmax(scores)) - y
+
+    def _settle(self, scores: jax.Array, y: jax.Array, leverage: jax.Array) -> jax.Array:
+        """Solve `pull = slope(scores − pull @ leverage)`: a row's slope once it has had its way."""
+        if self.kind == "ridge":
+            return self._slope(scores, y).T / (1 + leverage)
+
+        def newton(pull: jax.Array, scores: jax.Array, y: jax.Array, q: jax.Array) -> jax.Array:
+            moved = scores - pull @ q
+            root = self._root(moved, jnp.ones(1, q.dtype))[0]
+            jacobian = jax.lax.stop_gradient(jnp.eye(len(q), dtype=q.dtype) + root @ root.T @ q)
+            return solve_small(jacobian, (self._slope(moved, y) - pull)[0])[None]
+
         f, label, q = jax.lax.stop_gradient((scores, y, leverage))
+        tolerance = epsilon(q) ** (1 / 3)
 
-        def newton_direction(pull: jax.Array, _: jax.Array) -> tuple[jax.Array, SolveInfo]:
-            direction = correction(pull, f, label, q)
-            return direction, direct_info(direction)
+        def damped(loop: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+            pull, _, steps = loop
+            step = newton(pull, f, label, q)
+            # The log loss's curvature changes by at most a factor of e per unit of score, so a
+            # step of this length always descends and no line search is needed.
+            reach = min(len(q), 2) * jnp.max(jnp.abs(step @ q)) + tolerance**2
+            return pull + step * jnp.log1p(reach) / reach, reach, steps + 1
 
-        pull, _ = minimize(
-            lambda pull: self.loss(moved(pull, f, q), label)[0] + dot(pull, pull @ q) / 2,
-            pull,
-            solve_hessian=newton_direction,
-            max_steps=30,
+        pull, *_ = jax.lax.while_loop(
+            lambda loop: (loop[1] > tolerance) & (loop[2] < _SETTLE_STEPS),
+            damped,
+            (jnp.zeros_like(f), jnp.ones((), q.dtype), jnp.int32(0)),
         )
         # One more step, at the root, carries the implicit derivative.
-        return pull - correction(pull, scores, y, leverage)
+        return pull + newton(pull, scores, y, leverage)
 
 
 def _centered(params: Affine) -> Affine:

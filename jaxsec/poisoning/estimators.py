@@ -103,6 +103,7 @@ def _influence(model: Model, adjoint: PyTree, x: jax.Array, y: jax.Array) -> jax
     return model.learner.influence(model, adjoint, Rows(x[None], y[None], jnp.ones(1, x.dtype)))
 
 
+@jax.jit  # an ascent calls this several times, and it is traced once
 @precise
 def _curvature_corrected(
     objective: Objective,
