@@ -42,7 +42,8 @@ def add_command(commands: Any) -> None:
         "--bounds",
         type=_bounds,
         metavar="LOW,HIGH",
-        help="for every feature (default: each one's training range); write --bounds=-1,1 if LOW is negative",
+        help="for every feature (default: each one's training range); write --bounds=-1,1 if LOW "
+        "is negative",
     )
     add("--frozen", **_COLUMNS, help="columns that cannot be changed")
     add("--max-l2", type=float, metavar="R", help="distance from a real row, in feature ranges")

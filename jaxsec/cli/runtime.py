@@ -42,7 +42,7 @@ def start_jax(flags: argparse.Namespace) -> "Mesh":
     """Configure JAX for this process, and return the devices to use."""
     # Importing and tracing make millions of long-lived objects, which the collector would rescan.
     gc.set_threshold(200_000)
-    os.environ["XLA_FLAGS"] = f"{_quick_compile_flags()} {os.environ.get('XLA_FLAGS', '')}"
+    os.environ["XLA_FLAGS"] = f"{quick_compile_flags()} {os.environ.get('XLA_FLAGS', '')}"
     import jax
 
     from jaxsec.core.mapping import device_mesh
@@ -55,13 +55,13 @@ def start_jax(flags: argparse.Namespace) -> "Mesh":
             jax.config.update("jax_num_cpu_devices", flags.devices)
     if flags.no_cache:
         jax.config.update("jax_enable_compilation_cache", False)
-    elif not jax.config.jax_compilation_cache_dir and (cache := _private_cache()):
+    elif "JAX_COMPILATION_CACHE_DIR" not in os.environ and (cache := _private_cache()):
         jax.config.update("jax_compilation_cache_dir", str(cache))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     return device_mesh(flags.devices)
 
 
-def _quick_compile_flags() -> str:
+def quick_compile_flags() -> str:
     """Halves compilation on a CPU, where loops spend their time in library calls either way."""
     if any(metadata.entry_points(group="jax_plugins")):
         return ""  # an accelerator's code is worth optimising in full

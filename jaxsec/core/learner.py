@@ -134,6 +134,9 @@ class Learner(Protocol):
     def respond(self, model: Model, curvature: PyTree, x: jax.Array, y: jax.Array) -> jax.Array:
         """The change in the validation scores when one row joins a quadratic model of the rest."""
 
+    def reach(self, features: int) -> ArrayLike:
+        """How far a row can move in every feature at once before the model loses sight of it."""
+
     def sized_for(self, x: np.ndarray, labels: np.ndarray) -> Self:
         """On the host: this learner with its static sizes set, or an `InputError` past a limit."""
 

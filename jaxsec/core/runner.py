@@ -81,7 +81,7 @@ class Runner:
         return jax.tree.map(lambda *leaves: np.stack(leaves), *padded)
 
     def _submit(self, work: Callable[[], Any]) -> Future[Any]:
-        x64 = jax.config.jax_enable_x64  # a setting of this thread, which workers do not inherit
+        x64 = jax.enable_x64.value  # a setting of this thread, which workers do not inherit
 
         def in_worker() -> Any:
             with jax.enable_x64(x64):

@@ -50,7 +50,8 @@ class ArrayCodec:
     def bound(self, value: float) -> np.ndarray:
         if self.dtype == np.uint8 and not 0 <= value <= 1:
             raise InputError(
-                f"uint8 data is scaled to [0, 1], so {value:g} is no bound; give bounds on that scale."
+                f"uint8 data is scaled to [0, 1], so {value:g} is no bound; give bounds on that "
+                "scale."
             )
         if self.dtype.kind == "b":
             value = np.clip(value, 0, 1)
@@ -103,11 +104,13 @@ def from_arrays(
     for split, (other, _) in given.items():
         if other.shape[1:] != rows.shape[1:]:
             raise InputError(
-                f"The {split} rows have shape {other.shape[1:]} and the training rows {rows.shape[1:]}; make them the same."
+                f"The {split} rows have shape {other.shape[1:]} and the training rows "
+                f"{rows.shape[1:]}; make them the same."
             )
         if (other.dtype == np.uint8) != (rows.dtype == np.uint8):
             raise InputError(
-                f"The {split} rows are {other.dtype} and the training rows {rows.dtype}, and only uint8 is scaled; use one type."
+                f"The {split} rows are {other.dtype} and the training rows {rows.dtype}, and only "
+                "uint8 is scaled; use one type."
             )
     classes = find_classes(labels, "y")
     scale = 255 if rows.dtype == np.uint8 else 1
@@ -141,7 +144,8 @@ def read_npz(path: Path, seed: int) -> Dataset:
             size = sum(member.file_size for member in archive.infolist())
         if size > 8 * MAX_VALUES:
             raise InputError(
-                f"{path.name} unpacks to {size / 1e9:.1f} GB and the limit is {8 * MAX_VALUES / 1e9:.0f} GB; use a sample."
+                f"{path.name} unpacks to {size / 1e9:.1f} GB and the limit is "
+                f"{8 * MAX_VALUES / 1e9:.0f} GB; use a sample."
             )
         with np.load(path, allow_pickle=False) as file:
             keys = {key.lower(): key for key in file.files}
@@ -156,7 +160,8 @@ def read_npz(path: Path, seed: int) -> Dataset:
                     pairs[split] = file[keys[names[0]]], file[keys[names[1]]]
                 elif split == "train" or any(name in keys for name in names):
                     raise InputError(
-                        f"{path.name} holds {', '.join(file.files) or 'nothing'}; it needs x and y, or "
+                        f"{path.name} holds {', '.join(file.files) or 'nothing'}; it needs x and "
+                        "y, or "
                         "x_train and y_train, and both x and y of any other split."
                     )
     except InputError:
@@ -173,19 +178,23 @@ def _checked(split: str, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.nda
     rows, labels = np.asarray(x), as_labels(np.asarray(y), f"The {split} split's y")
     if rows.dtype.kind not in "biuf" or rows.ndim < 2 or not rows.size:
         raise InputError(
-            f"The {split} split's x is {rows.dtype} of shape {rows.shape}; give numbers, shaped (rows, features)."
+            f"The {split} split's x is {rows.dtype} of shape {rows.shape}; give numbers, shaped "
+            "(rows, features)."
         )
     if rows.size > MAX_VALUES:
         raise InputError(
-            f"The {split} split has {rows.size:,} values and the limit is {MAX_VALUES:,}; use a sample."
+            f"The {split} split has {rows.size:,} values and the limit is {MAX_VALUES:,}; use a "
+            "sample."
         )
     if len(rows) != len(labels):
         raise InputError(
-            f"The {split} split has {len(rows):,} rows in x and {len(labels):,} in y; make them equal."
+            f"The {split} split has {len(rows):,} rows in x and {len(labels):,} in y; make them "
+            "equal."
         )
     finite = np.isfinite(rows).reshape(len(rows), -1).all(axis=1)
     if not finite.all():
         raise InputError(
-            f"Row {np.argmin(finite)} of the {split} split's x holds NaN or infinity; fill it in or drop the row."
+            f"Row {np.argmin(finite)} of the {split} split's x holds NaN or infinity; fill it in "
+            "or drop the row."
         )
     return rows, labels

@@ -44,13 +44,15 @@ def read_cells(path: Path, header: bool | None = None) -> Cells:
             names = [name.strip() for name in relation.columns]
             if len(relation) * len(names) > MAX_CELLS:
                 raise InputError(
-                    f"{path.name} has over {MAX_CELLS:,} cells, the limit for a table; use a sample."
+                    f"{path.name} has over {MAX_CELLS:,} cells, the limit for a table; use a "
+                    "sample."
                 )
             read = relation.fetchnumpy().values()
     except duckdb.Error as error:
         cause = "; ".join(line for line in str(error).splitlines()[:3] if line.strip())
         raise InputError(
-            f"Cannot read {path.name} as a table ({cause}); save it as UTF-8 CSV with the same columns in every row."
+            f"Cannot read {path.name} as a table ({cause}); save it as UTF-8 CSV with the same "
+            "columns in every row."
         ) from None
 
     text = np.dtypes.StringDType()

@@ -36,7 +36,8 @@ def parse_numbers(name: str, cells: np.ndarray) -> np.ndarray | None:
         if all(map(_THOUSANDS.fullmatch, distinct)):
             example = next(cell for cell in distinct if "," in cell)
             raise InputError(
-                f"In column {name!r}, the comma in {example!r} may mark decimals or thousands; save the numbers with a decimal point and no separator."
+                f"In column {name!r}, the comma in {example!r} may mark decimals or thousands; "
+                "save the numbers with a decimal point and no separator."
             ) from None
         numbers[present] = np.strings.replace(cells[present], ",", ".").astype(float)
     if np.isinf(numbers).any():
@@ -50,7 +51,8 @@ def _refuse_mixed(name: str, distinct: list[str]) -> None:
     numeric = len(distinct) - sum(not _DRESSED_NUMBER.fullmatch(cell) for cell in odd)
     if odd and numeric > 0.7 * len(distinct):
         raise InputError(
-            f"Column {name!r} holds numbers but also {odd[0]!r}; write plain numbers and leave missing cells empty, or pass --categorical or --ignore for it."
+            f"Column {name!r} holds numbers but also {odd[0]!r}; write plain numbers and leave "
+            "missing cells empty, or pass --categorical or --ignore for it."
         )
 
 
@@ -108,7 +110,8 @@ class Categorical:
         categories, counts = np.unique(cells[train][~is_missing(cells[train])], return_counts=True)
         if len(categories) > MAX_CATEGORIES:
             raise InputError(
-                f"Column {name!r} has {len(categories):,} categories and the limit is {MAX_CATEGORIES:,}; pass --ignore for it."
+                f"Column {name!r} has {len(categories):,} categories and the limit is "
+                f"{MAX_CATEGORIES:,}; pass --ignore for it."
             )
         return cls(categories, str(categories[counts.argmax()]))
 

@@ -25,7 +25,8 @@ def load(
     if source not in BUILT_IN and not path.is_file():
         problem = "is a folder" if path.is_dir() else "does not exist"
         raise InputError(
-            f"{source} {problem}; give a table, an .npz file or a built-in name ({', '.join(BUILT_IN)})."
+            f"{source} {problem}; give a table, an .npz file or a built-in name "
+            f"({', '.join(BUILT_IN)})."
         )
     if source not in BUILT_IN and path.suffix.lower() != ".npz":
         return read_table(path, table or TableOptions(), seed)

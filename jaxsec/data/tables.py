@@ -106,7 +106,8 @@ def read_table(path: Path, options: TableOptions, seed: int) -> Dataset:
     names = cells.names
     if len(names) < 2 or not len(cells.columns[0]):
         raise InputError(
-            f"{path.name} reads as {len(names)} column(s) and {len(cells.columns[0])} row(s); give features and a label, with the same columns in every row."
+            f"{path.name} reads as {len(names)} column(s) and {len(cells.columns[0])} row(s); "
+            "give features and a label, with the same columns in every row."
         )
     label = _find(names, options.label)
     labelled = np.flatnonzero(~is_missing(cells.columns[label]))
@@ -162,7 +163,8 @@ def _fit_columns(
         numbers = None if index in categorical else parse_numbers(name, column)
         if index not in keep | categorical and is_identifier(name, column, numbers):
             notes.append(
-                f"Column {name!r} looks like an identifier and was left out (--keep uses it); each poison row copies it from the row it was made from."
+                f"Column {name!r} looks like an identifier and was left out (--keep uses it); "
+                "each poison row copies it from the row it was made from."
             )
             continue
         if numbers is None:
@@ -215,5 +217,6 @@ def _find(names: list[str], column: str | int) -> int:
         return int(wanted) % len(names)
     listed = ", ".join(names[:12]) + (", …" if len(names) > 12 else "")
     raise InputError(
-        f"There is no column {column!r}; give a position from 0 to {len(names) - 1}, or one of: {listed}."
+        f"There is no column {column!r}; give a position from 0 to {len(names) - 1}, or one of: "
+        f"{listed}."
     )

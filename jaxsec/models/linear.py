@@ -87,7 +87,7 @@ class Linear(Smooth):
         return scores, tangent
 
     def prepare(self, train: Rows) -> _Cache:
-        shape = self._shape(*train.x.shape, train.y.shape[1])
+        shape = self._shape(len(train.x), train.x.shape[1], train.y.shape[1])
         zeros = functools.partial(jnp.zeros, dtype=train.x.dtype)
         start = Affine(zeros((shape.outputs, shape.features)), zeros(shape.outputs))
         cache = _Cache(train.x @ train.x.T if shape.dual else None, None, start)
@@ -168,6 +168,8 @@ class Linear(Smooth):
         step = shape.factor_cost + 4 * sweep if shape.direct else 24 * sweep
         factor = shape.block * (shape.dense_size**2 + 2 * shape.dual * rows * row)
         response = 2 * (factor + validation_rows * (row + 40 * shape.outputs))
+        if shape.block > 1:
+            response += 300_000  # settling a softmax's pull takes dozens of small solves
         return Cost(
             refit=newton_steps * step,
             influence=8.0 * row,
@@ -185,7 +187,7 @@ class Linear(Smooth):
 
     def _shape_of(self, model: Model) -> _Shape:
         train = model.problem.train
-        return self._shape(*train.x.shape, train.y.shape[1])
+        return self._shape(len(train.x), train.x.shape[1], train.y.shape[1])
 
     def _root(self, scores: jax.Array, weight: jax.Array) -> jax.Array:
         """`R[rows, block, block]`, where `RRᵀ` is each row's curvature in its scores."""
@@ -268,10 +270,9 @@ class Linear(Smooth):
             reach = min(len(q), 2) * jnp.max(jnp.abs(step @ q)) + tolerance**2
             return pull + step * jnp.log1p(reach) / reach, reach, steps + 1
 
+        first: tuple[jax.Array, ...] = jnp.zeros_like(f), jnp.ones((), q.dtype), jnp.int32(0)
         pull, *_ = jax.lax.while_loop(
-            lambda loop: (loop[1] > tolerance) & (loop[2] < _SETTLE_STEPS),
-            damped,
-            (jnp.zeros_like(f), jnp.ones((), q.dtype), jnp.int32(0)),
+            lambda loop: (loop[1] > tolerance) & (loop[2] < _SETTLE_STEPS), damped, first
         )
         # One more step, at the root, carries the implicit derivative.
         return pull + newton(pull, scores, y, leverage)

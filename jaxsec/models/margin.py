@@ -186,7 +186,8 @@ def _line_search(
         return (jnp.abs(length - previous) > 1e-5 * length) & (steps < _LINE_SEARCH_STEPS)
 
     zero, one = jnp.zeros_like(slope), jnp.ones_like(slope)
-    return jax.lax.while_loop(moving, refine, (one, zero, zero, one, jnp.int32(0)))[0]
+    first: tuple[jax.Array, ...] = one, zero, zero, one, jnp.int32(0)
+    return jax.lax.while_loop(moving, refine, first)[0]
 
 
 def _centre_intercept(

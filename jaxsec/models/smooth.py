@@ -71,6 +71,9 @@ class Smooth(abc.ABC):
         scores = _per_class(scores)
         return jnp.sum(scores * y, axis=1, keepdims=True) - scores
 
+    def reach(self, features: int) -> float:
+        return math.inf
+
     def init_adjoint(self, model: Model) -> PyTree:
         return zeros_like(model.params)
 

@@ -184,6 +184,9 @@ class SVM:
         terms = [*self._terms(model, -undone), (row, jnp.ones((pairs, 1), x.dtype))]
         return pull * self._evaluate(self._expand(terms, -offset), *problem.validation_features)
 
+    def reach(self, features: int) -> float:
+        return math.inf if self.gamma is None else 3 / (self.gamma * features) ** 0.5
+
     def sized_for(self, x: np.ndarray, labels: np.ndarray) -> Self:
         counts = np.sort(np.bincount(labels))
         rows = int(counts[-2:].sum())

@@ -86,9 +86,13 @@ class Constraints(NamedTuple):
         return project_box(x, self.lower, self.upper)
 
     def normalize_steps(
-        self, optimizer: optax.GradientTransformation
+        self, optimizer: optax.GradientTransformation, reach: ArrayLike = jnp.inf
     ) -> optax.GradientTransformation:
-        """Run `optimizer` in units of each feature's range, along the directions that are free."""
+        """Run `optimizer` in units of each feature's range, along the directions that are free.
+
+        A range counts as no wider than `reach`, the distance over which the model can see.
+        """
+        scale = jnp.minimum(self.span, reach)
 
         def to_unit_range(gradient: jax.Array) -> jax.Array:
             if self.frozen is not None:
@@ -98,13 +102,13 @@ class Constraints(NamedTuple):
                 groups, used = self._groups(gradient)
                 centred = groups - jnp.mean(groups, axis=1, keepdims=True, where=used)
                 gradient = self._with_groups(gradient, centred)
-            return gradient * self.span
+            return gradient * scale
 
         each_row = jnp.vectorize(to_unit_range, signature="(d)->(d)")
         return optax.chain(
             optax.stateless(lambda gradient, _: each_row(gradient)),
             optimizer,
-            optax.stateless(lambda step, _: step * self.span),
+            optax.stateless(lambda step, _: step * scale),
         )
 
     def distance(self, a: jax.Array, b: jax.Array) -> jax.Array:

@@ -13,7 +13,7 @@ from jaxsec.core.optimizers import normalized_momentum
 from jaxsec.core.status import Status, first_status
 from jaxsec.poisoning.constraints import Constraints
 from jaxsec.poisoning.estimators import Refit, implicit_objective
-from jaxsec.poisoning.objectives import soft_error
+from jaxsec.poisoning.objectives import soft_error, typical_margin
 from jaxsec.poisoning.poison import Poison
 
 _WAKE = 1e-9  # far below any real gradient
@@ -35,7 +35,7 @@ def refine(
     poison: Poison,
     *,
     steps: ArrayLike = 100,
-    temperature: ArrayLike = 0.3,
+    temperature: ArrayLike = 0.2,
     step_size: ArrayLike = 0.15,
 ) -> tuple[Poison, RefineInfo]:
     """Raise the retrained model's `soft_error` by moving every poison row together.
@@ -49,14 +49,19 @@ def refine(
       constraints: what a row may be.
       poison: where to start. Slots of weight 0 stay empty.
       steps: how many steps to take. This and the next two may be traced.
-      temperature: near 0.1, go after the rows nearest the boundary; near 0.6, after all of them,
-        which overfits less when there are more features than validation rows.
+      temperature: the width of `soft_error`, in typical margins. Near 0.1, go after the rows
+        nearest the boundary; near 0.6, after all of them, which overfits less when there are
+        more features than validation rows.
       step_size: the first step, as a share of each feature's range.
     """
     learner, rows = problem.learner, poison.rows
     origin = constraints.admit(problem.train.x[poison.origin])
     snap = functools.partial(jax.vmap(constraints.snap), origin=origin)
-    goal = functools.partial(soft_error, temperature=temperature)
+
+    def goal(problem: Problem, scores: jax.Array) -> jax.Array:
+        # With a gradient in the unit, the search would inflate a few margins and flip no row.
+        unit = jax.lax.stop_gradient(typical_margin(problem, scores))
+        return soft_error(problem, scores, temperature * unit)
 
     def objective(x: jax.Array, previous: Refit) -> tuple[jax.Array, Refit]:
         # The model is fitted to the rows as they will be exported; the gradient passes through.
@@ -76,7 +81,9 @@ def refine(
     x, info = ascend(
         objective,
         rows.x,
-        optimizer=constraints.normalize_steps(normalized_momentum(step_size, steps)),
+        optimizer=constraints.normalize_steps(
+            normalized_momentum(step_size, steps), learner.reach(rows.x.shape[1])
+        ),
         project=lambda x: jax.vmap(constraints.project)(x, origin),
         max_steps=steps,
         state=Refit(model.params, learner.init_adjoint(model), scores, running, running),

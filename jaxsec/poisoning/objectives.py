@@ -17,17 +17,20 @@ def validation_loss(problem: Problem, scores: jax.Array) -> jax.Array:
     return jnp.average(problem.learner.loss(scores, rows.y), weights=rows.weight)
 
 
-def soft_error(problem: Problem, scores: jax.Array, temperature: ArrayLike = 0.3) -> jax.Array:
-    """A smooth stand-in for the error rate, in (0, 1).
+def soft_error(problem: Problem, scores: jax.Array, width: ArrayLike = 1.0) -> jax.Array:
+    """The error rate, with its step smoothed over margins of about `width`. It lies in (0, 1).
 
-    A loss rewards making a few rows very wrong; this rewards making many rows just wrong. Margins
-    are measured against their own root mean square, so one temperature suits every learner.
+    A loss rewards making a few rows very wrong; this rewards making many rows just wrong.
     """
     rows = problem.validation
     margins = problem.learner.margins(scores, rows.y)
-    rivals = rows.y < 0.5
-    nearest = jnp.min(margins, axis=1, where=rivals, initial=jnp.inf)
-    mean_square = jnp.average(nearest**2, weights=rows.weight)
-    width = temperature * jnp.sqrt(mean_square + jnp.finfo(scores.dtype).eps ** 2)
-    threat = jax.nn.logsumexp(-margins / width, axis=1, where=rivals)
+    threat = jax.nn.logsumexp(-margins / width, axis=1, where=rows.y < 0.5)
     return jnp.average(jax.nn.sigmoid(threat), weights=rows.weight)
+
+
+def typical_margin(problem: Problem, scores: jax.Array) -> jax.Array:
+    """The root mean square of each row's lead over its nearest rival class: a unit for `width`."""
+    rows = problem.validation
+    margins = problem.learner.margins(scores, rows.y)
+    nearest = jnp.min(margins, axis=1, where=rows.y < 0.5, initial=jnp.inf)
+    return jnp.sqrt(jnp.average(nearest**2, weights=rows.weight) + jnp.finfo(scores.dtype).eps ** 2)

@@ -1,4 +1,4 @@
-"""Judging poison: retrain on the rows as they are exported, and see what the model then gets right."""
+"""Judges poison by retraining on the rows exactly as they are exported."""
 
 from typing import NamedTuple
 

@@ -31,9 +31,11 @@ def with_page(report: Report, export: Export) -> Report:
 def _finding(report: Report) -> str:
     metrics = report.metrics
     count = metrics["poison_rows"]
-    rows = f"{count:,} added row{'s' * (count != 1)} ({metrics['poison_share']:.1%} of the training set)"
+    rows = f"{count:,} added row{'s' * (count != 1)}"
+    rows += f" ({metrics['poison_share']:.1%} of the training set)"
     change = f"from {metrics['clean_accuracy']:.1%} to {metrics['poisoned_accuracy']:.1%}"
-    drop = f"{100 * metrics['accuracy_drop']:.1f} points (95% interval {_span(metrics['accuracy_drop_interval'])})"
+    drop = f"{100 * metrics['accuracy_drop']:.1f} points"
+    drop += f" (95% interval {_span(metrics['accuracy_drop_interval'])})"
     return {
         "damage_found": f"Damage found: {rows} cut test accuracy {change}, a fall of {drop}.",
         "no_clear_damage": (

@@ -16,15 +16,15 @@ from jaxsec.poisoning.estimators import curvature_corrected, implicit, influence
 from jaxsec.poisoning.rounds import RoundSettings
 
 # In the multiply-adds of `Learner.cost`, at an effort of 1.
-_ROUNDS_WORK = 6e10
-_JOINT_WORK = 6e11
+_ROUNDS_WORK = 3e10
+_JOINT_WORK = 9e11
 _FLOAT32_PAYS = 1e9  # the cost of a refit above which a second compilation is worth it
 
 _MOST_ROUNDS = 20
 _MOST_POINTS = 512
 _PILOT_STEPS = 30
 PILOTS = 8
-TEMPERATURES = (0.6, 0.25, 0.1)
+TEMPERATURES = (0.6, 0.2, 0.07)
 
 
 class JointPlan(NamedTuple):
@@ -78,7 +78,7 @@ def make_plan(learner: Learner, data: Dataset, config: Config, budget: int) -> P
         threshold=config.threshold,
     )
     # With more features than validation rows, a sharp objective learns those rows by heart.
-    temperature = TEMPERATURES[0 if features > validation_rows else -1]
+    temperature = TEMPERATURES[0 if features > validation_rows else 1]
     joint = _joint_plan(_JOINT_WORK * config.effort / refit, config.effort, temperature)
     try_float32 = config.precision == "float32" or (
         config.precision is None and refit > _FLOAT32_PAYS and cost.float32_is_sound
@@ -91,6 +91,6 @@ def _joint_plan(steps: float, effort: float, temperature: float) -> JointPlan:
     pilots, trials = PILOTS * short, 2 * len(TEMPERATURES) * short
     with_pilots, with_trials = steps >= 2 * pilots, steps >= 2 * (pilots + trials)
     left = steps - pilots * with_pilots - trials * with_trials
-    finalists = 4 if with_trials else 2 if left >= 160 else 1
+    finalists = 4 if with_trials else 2 if left >= 240 else 1
     final_steps = math.ceil(np.clip(left / finalists, 40 * effort, 150 * effort))
     return JointPlan(short * with_pilots, short * with_trials, finalists, final_steps, temperature)

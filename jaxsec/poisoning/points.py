@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import math
 from typing import NamedTuple
 
 import jax
@@ -115,7 +116,9 @@ def initial_points(
     total = sum(counts.values())
     # All the randomness comes from one call: each call costs compilation time.
     shape = recipe.draws, classes, classes + 1
-    noise, lottery = jnp.split(jax.random.uniform(key, (np.prod(shape) + total,)), [np.prod(shape)])
+    noise, lottery = jnp.split(
+        jax.random.uniform(key, (math.prod(shape) + total,)), [math.prod(shape)]
+    )
     noise = noise.reshape(shape)
     of_class = (jnp.argmax(train.y, axis=1) == jnp.arange(classes)[:, None]) & (train.weight > 0)
     drawn = jax.vmap(jax.vmap(draw_rows), (0, None))(noise[..., 0], of_class).ravel()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxsec.core.learner import Problem
@@ -39,8 +39,9 @@ class Refined(NamedTuple):
 
 def run_job(shared: tuple[Problem, Constraints], job: Job) -> tuple[Poison, RefineInfo]:
     problem, constraints = shared
-    problem = problem._replace(validation=problem.validation._replace(weight=job.weight))
-    temperature = jax.numpy.asarray(job.temperature, job.weight.dtype)
+    aimed = problem.validation._replace(weight=jnp.asarray(job.weight))
+    problem = problem._replace(validation=aimed)
+    temperature = jnp.asarray(job.temperature, job.weight.dtype)
     return refine(problem, constraints, job.poison, steps=job.steps, temperature=temperature)
 
 

@@ -116,15 +116,15 @@ def run_round(
     )
 
     def climb(shared: PyTree, start: Points) -> tuple[Points, jax.Array, jax.Array]:
-        delta, constraints, train_x = shared
+        delta, constraints, train_x, reach = shared
         arguments = delta, constraints, start.x, start.y, constraints.admit(train_x[start.origin])
         if settings.label_ascent:
-            (x, y), info = ascend_label(*arguments, settings.ascent)
+            (x, y), info = ascend_label(*arguments, settings.ascent, reach)
         else:
-            (x, info), y = ascend_point(*arguments, settings.ascent), start.y
+            (x, info), y = ascend_point(*arguments, settings.ascent, reach), start.y
         return start._replace(x=x, y=y), info.value, info.status
 
-    shared = delta, constraints, problem.train.x
+    shared = delta, constraints, problem.train.x, problem.learner.reach(problem.train.x.shape[1])
     candidates, predicted, ascent_status = map_points(climb, mesh=mesh)(shared, starts)
 
     ranked = jnp.argsort(-predicted)  # NaN sorts last

@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import optax
+from jax.typing import ArrayLike
 
 from jaxsec.core.ascent import AscentInfo, ascend
 from jaxsec.core.optimizers import decaying_sign
@@ -50,18 +51,20 @@ def ascend_point(
     y: jax.Array,
     origin: jax.Array | None = None,
     settings: AscentSettings = _DEFAULT,
+    reach: ArrayLike = jnp.inf,
 ) -> tuple[jax.Array, AscentInfo]:
     """Fixed-label ascent: follow dΔ/dx from `x`, projecting at every step.
 
     The status says which rule ended it: `STEP_LIMIT`, `STOPPED_MOVING` or `DISTANCE_LIMIT`, or
     `NO_GRADIENT` if the very first step went nowhere. The row returned is rounded to a valid one,
-    and `info.value` is its Δ. `origin` defaults to `x`.
+    and `info.value` is its Δ. `origin` defaults to `x`. For an RBF model, pass
+    `learner.reach(features)` as `reach`, so that wide features do not throw the row out of sight.
     """
     origin = constraints.admit(x) if origin is None else origin
     point, info = ascend(
         lambda point: delta(point, y),
         x,
-        optimizer=_optimizer(constraints, settings),
+        optimizer=_optimizer(constraints, settings, reach),
         project=lambda point: constraints.project(point, origin),
         max_steps=settings.steps,
         stop=lambda previous, point: _stop(constraints, settings, x, previous, point),
@@ -79,13 +82,14 @@ def ascend_label(
     y: jax.Array,
     origin: jax.Array | None = None,
     settings: AscentSettings = _DEFAULT,
+    reach: ArrayLike = jnp.inf,
 ) -> tuple[tuple[jax.Array, jax.Array], AscentInfo]:
     """Label ascent: climb in `x` and a soft label, fix the nearest class, and go on with `x`."""
     origin = constraints.admit(x) if origin is None else origin
     # On the simplex only differences between classes can move the label.
     centre = optax.stateless(lambda gradient, _: gradient - gradient.mean())
     optimizers = {
-        "x": _optimizer(constraints, settings),
+        "x": _optimizer(constraints, settings, reach),
         "y": optax.chain(centre, _step_rule(settings)),
     }
 
@@ -103,7 +107,7 @@ def ascend_label(
         stop=stop,
     )
     label = jax.nn.one_hot(jnp.argmax(soft), len(y), dtype=y.dtype)
-    point, second = ascend_point(delta, constraints, moved, label, origin, settings)
+    point, second = ascend_point(delta, constraints, moved, label, origin, settings, reach)
     arrived = (second.status == Status.NO_GRADIENT) & (first.steps > 1)
     status = first_status(
         (first.status == Status.NOT_FINITE, Status.NOT_FINITE),
@@ -117,9 +121,11 @@ def _step_rule(settings: AscentSettings) -> optax.GradientTransformation:
     return settings.optimizer or decaying_sign(settings.step_size, settings.steps)
 
 
-def _optimizer(constraints: Constraints, settings: AscentSettings) -> optax.GradientTransformation:
+def _optimizer(
+    constraints: Constraints, settings: AscentSettings, reach: ArrayLike
+) -> optax.GradientTransformation:
     rule = _step_rule(settings)
-    return constraints.normalize_steps(rule) if settings.normalize else rule
+    return constraints.normalize_steps(rule, reach) if settings.normalize else rule
 
 
 def _stop(

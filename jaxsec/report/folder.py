@@ -26,7 +26,8 @@ def check(out: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     taken = [name for name in RUN_FILES if (folder / name).exists()]
     if taken and not overwrite:
         raise InputError(
-            f"{out} already holds {taken[0]}; choose another folder, or overwrite it with --overwrite."
+            f"{out} already holds {taken[0]}; choose another folder, or overwrite it with "
+            "--overwrite."
         )
 
 
