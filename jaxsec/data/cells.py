@@ -7,6 +7,7 @@ from typing import NamedTuple
 import duckdb
 import numpy as np
 
+from jaxsec.data.columns import is_missing, looks_numeric
 from jaxsec.errors import InputError
 
 MAX_BYTES = 1_000_000_000
@@ -23,7 +24,7 @@ class Cells(NamedTuple):
 
 
 def read_cells(path: Path, header: bool | None = None) -> Cells:
-    """Read `path`. DuckDB finds the delimiter, any title rows and, unless told, the header."""
+    """Read `path`. The delimiter, any title rows and, unless told, the header are detected."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(
             f"{path.name} is over the limit of {MAX_BYTES / 1e9:.0f} GB for a table; use a sample."
@@ -31,17 +32,15 @@ def read_cells(path: Path, header: bool | None = None) -> Cells:
     pattern = glob.escape(str(path.absolute()))
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-            if path.suffix.lower() in (".parquet", ".pq"):
-                has_header, delimiter = True, ","
+            is_parquet = path.suffix.lower() in (".parquet", ".pq")
+            if is_parquet:
+                delimiter = ","
                 relation = database.read_parquet(pattern).select("COLUMNS(*)::VARCHAR")
             else:
-                sniffed = database.execute(
-                    "SELECT HasHeader, Delimiter FROM sniff_csv(?)", [pattern]
-                )
-                guess, delimiter = sniffed.fetchall()[0]
-                has_header = guess if header is None else header
-                relation = database.read_csv(pattern, header=has_header, all_varchar=True)
-            names = [name.strip() for name in relation.columns]
+                sniffed = database.execute("SELECT Delimiter FROM sniff_csv(?)", [pattern])
+                (delimiter,) = sniffed.fetchall()[0]
+                relation = database.read_csv(pattern, header=False, all_varchar=True)
+            names = relation.columns
             if len(relation) * len(names) > MAX_CELLS:
                 raise InputError(
                     f"{path.name} has over {MAX_CELLS:,} cells, the limit for a table; use a "
@@ -57,5 +56,30 @@ def read_cells(path: Path, header: bool | None = None) -> Cells:
 
     text = np.dtypes.StringDType()
     columns = [np.strings.strip(np.ma.filled(column, "").astype(text)) for column in read]
-    filled = np.any([column != "" for column in columns], axis=0)
-    return Cells(names, [column[filled] for column in columns], has_header, delimiter)
+    filled = np.sum([column != "" for column in columns], axis=0)
+    rows = np.flatnonzero(filled)
+    if is_parquet:
+        return Cells(names, [column[rows] for column in columns], True, delimiter)
+
+    # Spreadsheets pad a title with delimiters, which makes it a row with one cell filled.
+    rows = rows[np.cumsum(filled[rows] > 1) > 0]
+    columns = [column[rows] for column in columns]
+    has_header = len(rows) > 1 and (_starts_with_names(columns) if header is None else header)
+    names = [(has_header and column[0]) or f"column{i}" for i, column in enumerate(columns)]
+    return Cells(names, [column[int(has_header) :] for column in columns], has_header, delimiter)
+
+
+def _starts_with_names(columns: list[np.ndarray]) -> bool:
+    """Whether the first row is a header. DuckDB's own guess takes a missing cell for a name."""
+    if [column[0] for column in columns] == [str(index) for index in range(len(columns))]:
+        return True
+    unlike_the_rest = []
+    for column in columns:
+        if is_missing(column[:1])[0] or looks_numeric(column[0]):
+            continue
+        sample = column[1:100][~is_missing(column[1:100])].tolist()
+        if sample and all(map(looks_numeric, sample)):
+            return True
+        if len(set(sample)) <= len(sample) / 2:  # categories, where a data row's value would recur
+            unlike_the_rest.append(column[0] not in column[1:])
+    return bool(unlike_the_rest) and all(unlike_the_rest)

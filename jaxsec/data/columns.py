@@ -14,12 +14,17 @@ _DECIMAL_COMMA = re.compile(r"[+-]?\d+(,\d+)?(e[+-]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?([1-9]\d{0,2},\d{3}|\d{1,3})")
 _DRESSED_NUMBER = re.compile(r"[-+−($€£\s]*\d[\d.,'\s]*[%)$€£\s]*")
 _ID_NAME = re.compile(
-    r"(.*[\W_])?id|.*[a-z]I[Dd]|index|row(_?n(o|um|umber))?|unnamed: 0|column0+", re.IGNORECASE
+    r"(.*[\W_])?id|.*[a-z]I[Dd]|index|row(_?n(o|um|umber))?|unnamed: 0|column0", re.IGNORECASE
 )
 
 
 def is_missing(cells: np.ndarray) -> np.ndarray:
     return np.isin(np.strings.lower(cells), MISSING)
+
+
+def looks_numeric(cell: str) -> bool:
+    """Whether a cell is a number, even one with separators, a currency or a percent sign."""
+    return bool(_NUMBER.fullmatch(cell) or _DRESSED_NUMBER.fullmatch(cell))
 
 
 def parse_numbers(name: str, cells: np.ndarray) -> np.ndarray | None:
@@ -48,8 +53,7 @@ def parse_numbers(name: str, cells: np.ndarray) -> np.ndarray | None:
 def _refuse_mixed(name: str, distinct: list[str]) -> None:
     """Numbers with a slip or a unit among them must not quietly become categories."""
     odd = [cell for cell in distinct if not _NUMBER.fullmatch(cell)]
-    numeric = len(distinct) - sum(not _DRESSED_NUMBER.fullmatch(cell) for cell in odd)
-    if odd and numeric > 0.7 * len(distinct):
+    if odd and sum(map(looks_numeric, distinct)) > 0.7 * len(distinct):
         raise InputError(
             f"Column {name!r} holds numbers but also {odd[0]!r}; write plain numbers and leave "
             "missing cells empty, or pass --categorical or --ignore for it."

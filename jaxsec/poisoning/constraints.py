@@ -106,9 +106,9 @@ class Constraints(NamedTuple):
 
         each_row = jnp.vectorize(to_unit_range, signature="(d)->(d)")
         return optax.chain(
-            optax.stateless(lambda gradient, _: each_row(gradient)),
+            optax.stateless_with_tree_map(lambda gradient, _: each_row(gradient)),
             optimizer,
-            optax.stateless(lambda step, _: step * scale),
+            optax.stateless_with_tree_map(lambda step, _: step * scale),
         )
 
     def distance(self, a: jax.Array, b: jax.Array) -> jax.Array:

@@ -19,13 +19,13 @@ def python(*arguments, cwd):
 
 
 def test_a_table_runs_end_to_end(tmp_path):
-    x, y = blobs(120, 2, 2)
+    x, y = blobs(600, 2, 2)
     lines = [
         f"{'ab'[label]},{a:.3f},{round(5 * b)},{['<script>', 'plain'][index % 2]}\n"
         for index, ((a, b), label) in enumerate(zip(x, y, strict=True))
     ]
     (tmp_path / "t.csv").write_text("kind,size,count,tag\n" + "".join(lines))
-    flags = "t.csv --out run --label kind --budget 10% --frozen size --model ridge --devices 2"
+    flags = "t.csv --out run --label kind --budget 25% --frozen size --model ridge --devices 2"
     result = python("-m", "jaxsec", "poison", *flags.split(), cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert "Refining" in result.stderr
@@ -38,7 +38,7 @@ def test_a_table_runs_end_to_end(tmp_path):
     rows = list(csv.DictReader((run / "poison.csv").read_text().splitlines()))
     origin = np.load(run / "poison.npz")["origin"]
     assert [float(row["size"]) for row in rows] == [float(f"{x[i, 0]:.3f}") for i in origin]
-    assert len(rows) == 7
+    assert len(rows) == 90
     assert all(row["count"].lstrip("-").isdigit() for row in rows)
     page = (run / "report.html").read_text()
     assert page.count("data:image/svg+xml") == 2

@@ -39,6 +39,12 @@ def mislabelled(count, features, classes):
     return Rows.from_labels(x, (labels + 1) % classes, classes)
 
 
+def clearly_mislabelled(problem):
+    """The centre of class 0 under label 1, so that it is inside an SVM's margin."""
+    x, y, _ = problem.train
+    return Rows.from_labels(x[y[:, 0] == 1].mean(axis=0)[None], np.array([1]), y.shape[1])
+
+
 @pytest.mark.parametrize("case", [*CASES, NETWORK, ("logistic", 600, 60, 6)], ids=str)
 def test_implicit_gradient_matches_finite_differences(case):
     problem = make_problem(learner_named(case[0]), *case[1:])
@@ -60,8 +66,7 @@ def test_implicit_gradient_matches_finite_differences(case):
 @pytest.mark.parametrize("case", [*CASES, NETWORK], ids=str)
 def test_influence_is_the_slope_of_retraining_in_a_rows_weight(case):
     problem = make_problem(learner_named(case[0]), *case[1:])
-    row = mislabelled(1, *case[2:])
-    row = row._replace(x=2 * row.x)
+    row = clearly_mislabelled(problem)
 
     @jax.jit
     def loss_at(weight):
@@ -79,7 +84,7 @@ def test_influence_is_the_slope_of_retraining_in_a_rows_weight(case):
 def test_point_gradients_match_finite_differences(case, estimator):
     problem = make_problem(LEARNERS[case[0]], *case[1:])
     delta, _ = jax.jit(lambda problem: estimator(fit(problem)[0]))(problem)
-    row = mislabelled(1, *case[2:])
+    row = clearly_mislabelled(problem)
     point = np.r_[row.x[0], 0.7 * row.y[0] + 0.3 / case[3]]
     function = jax.jit(jax.value_and_grad(lambda p: delta(p[: case[2]], p[case[2] :])))
     direction = np.random.default_rng(0).normal(size=point.shape)

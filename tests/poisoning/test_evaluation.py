@@ -34,7 +34,9 @@ def threes_and_eights():
 def test_sklearn_reproduces_the_damage_from_the_export(model, reference):
     x, y = threes_and_eights()
     untouched = x.copy()
-    dataset = data.from_arrays(x[:157], y[:157], test=(x[157:], y[157:]))
+    dataset = data.from_arrays(
+        x[:100], y[:100], validation=(x[100:220], y[100:220]), test=(x[220:], y[220:])
+    )
     config = poisoning.Config(budget=[5, 15])
     report = poisoning.evaluate(KEY, model, dataset, config, mesh=device_mesh(1))
 
@@ -43,7 +45,7 @@ def test_sklearn_reproduces_the_damage_from_the_export(model, reference):
     assert np.all(poison["x"] <= x[train].max(axis=0))
     reference.fit(np.r_[x[train], poison["x"]] / 255, np.r_[y[train], poison["y"]])
     metrics = report.metrics
-    assert abs(reference.score(x[157:] / 255, y[157:]) - metrics["poisoned_accuracy"]) < 0.011
+    assert abs(reference.score(x[220:] / 255, y[220:]) - metrics["poisoned_accuracy"]) < 0.011
     assert metrics["verdict"] == "damage_found"
     assert metrics["poisoned_accuracy"] < report.controls["flipped_labels"][-1]["accuracy"] - 0.1
     assert [result["rows"] for result in report.details["results"]] == [5] * 3 + [15] * 3
