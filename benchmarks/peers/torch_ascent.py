@@ -1,8 +1,9 @@
 """Influence ascent for a softmax classifier in PyTorch, by autograd and derived by hand.
 
 `model` and `adjoint` are `(weights, intercept)`. Each step is `x ← clip(x + rate·dΔ/dx, 0, 1)`.
-Neither version checks whether a point has stopped moving, so both do a little less than jaxsec.
 """
+
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
@@ -30,4 +31,18 @@ def by_hand(model, adjoint, x, y, rate, steps, chunk_size):
             p = scores.softmax(dim=0)
             slopes = torch.cat([p * ((p * tangent).sum(dim=0) - tangent), labels - p])
             points.addmm_(slopes.T, weights, alpha=rate).clamp_(0, 1)
+    return result
+
+
+def thread_per_core(model, adjoint, x, y, rate, steps, chunk_size):
+    """`by_hand`, with each core working alone on its own share of the points."""
+    cores = torch.get_num_threads()
+
+    def share(points, labels):
+        torch.set_num_threads(1)
+        return by_hand(model, adjoint, points, labels, rate, steps, chunk_size)
+
+    with ThreadPoolExecutor(cores) as pool:
+        result = torch.cat(list(pool.map(share, x.chunk(cores), y.chunk(cores))))
+    torch.set_num_threads(cores)
     return result

@@ -124,3 +124,4 @@ def finish(report: "Report", flags: argparse.Namespace) -> None:
     report.save(flags.out, overwrite=flags.overwrite)
     show(report, Console())
     print(f"Report: {printable(str(Path(flags.out) / 'report.html'))}")
+    gc.freeze()  # spares the interpreter a last, slow collection as it exits

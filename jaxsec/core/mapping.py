@@ -9,7 +9,7 @@ from jax.sharding import AxisType, Mesh, PartitionSpec
 from jaxsec.core.numerics import PyTree, take
 from jaxsec.errors import InputError
 
-DEFAULT_CHUNK_SIZE = 256
+DEFAULT_CHUNK_SIZE = 1024
 
 
 def device_mesh(devices: int | None = None) -> Mesh:

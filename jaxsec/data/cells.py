@@ -4,7 +4,6 @@ import glob
 from pathlib import Path
 from typing import NamedTuple
 
-import duckdb
 import numpy as np
 
 from jaxsec.data.columns import is_missing, looks_numeric
@@ -29,6 +28,8 @@ def read_cells(path: Path, header: bool | None = None) -> Cells:
         raise InputError(
             f"{path.name} is over the limit of {MAX_BYTES / 1e9:.0f} GB for a table; use a sample."
         )
+    import duckdb  # slow to import, and only tables need it
+
     pattern = glob.escape(str(path.absolute()))
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
@@ -39,7 +40,12 @@ def read_cells(path: Path, header: bool | None = None) -> Cells:
             else:
                 sniffed = database.execute("SELECT Delimiter FROM sniff_csv(?)", [pattern])
                 (delimiter,) = sniffed.fetchall()[0]
-                relation = database.read_csv(pattern, header=False, all_varchar=True)
+                # Padding short rows keeps DuckDB from skipping all that comes before one.
+                relation = database.sql(
+                    "FROM read_csv(?, delim=?, header=false, all_varchar=true, "
+                    "null_padding=true, strict_mode=false, parallel=false)",
+                    params=[pattern, delimiter],
+                )
             names = relation.columns
             if len(relation) * len(names) > MAX_CELLS:
                 raise InputError(
@@ -61,8 +67,11 @@ def read_cells(path: Path, header: bool | None = None) -> Cells:
     if is_parquet:
         return Cells(names, [column[rows] for column in columns], True, delimiter)
 
-    # Spreadsheets pad a title with delimiters, which makes it a row with one cell filled.
+    # A title fills one cell of its row. Notes above a header may fill a few.
     rows = rows[np.cumsum(filled[rows] > 1) > 0]
+    below_notes = rows[np.cumsum(filled[rows] > filled.max(initial=0) / 2) > 0]
+    if len(below_notes) > 1 and _starts_with_names([column[below_notes] for column in columns]):
+        rows = below_notes
     columns = [column[rows] for column in columns]
     has_header = len(rows) > 1 and (_starts_with_names(columns) if header is None else header)
     names = [(has_header and column[0]) or f"column{i}" for i, column in enumerate(columns)]

@@ -1,6 +1,7 @@
 """The whole poisoning evaluation, driven from the host."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -22,6 +23,8 @@ from jaxsec.poisoning.poison import Poison, flip_labels
 from jaxsec.poisoning.portfolio import Job, LabelSplit, label_splits, refine_best, run_job
 from jaxsec.poisoning.rounds import RoundInfo, RoundState, run_round, start_rounds
 from jaxsec.report.report import Report
+
+_ROUNDS_STAGE = "Searching point by point"
 
 
 class _Setup(NamedTuple):
@@ -107,11 +110,22 @@ def _search(
         judged = exact.problem, jax.device_put(data.test.x.astype(exact.problem.train.x.dtype))
         empty = jax.device_get(setup.start.poison)
         weight = np.asarray(setup.aimed.validation.weight)
-        runner.compile_ahead(run_job, (setup.aimed, rules), Job(empty, 0, 0.0, weight))
-        runner.compile_ahead(retrain_and_predict, judged, jax.device_get(exact.start.poison.rows))
 
     with runner.timed(summary.POINTWISE):
-        from_rounds, rounds = _run_rounds(runner, key, setup, rules, plan)
+        runner.progress(_ROUNDS_STAGE, 0, plan.rounds)
+        settings = dataclasses.replace(plan.settings, retrain_chunk=runner.chunk_size)
+        start = jax.device_get(setup.start)
+        # A round is the slowest to compile, so it is traced first, and the rest while it compiles.
+        lowered = _run_round.lower(key, 0, setup.problem, rules, start, settings, runner.mesh)
+        runner.compile_ahead(run_job, (setup.aimed, rules), Job(empty, 0, 0.0, weight))
+        runner.compile_ahead(retrain_and_predict, judged, jax.device_get(exact.start.poison.rows))
+        compiled = lowered.compile()
+        from_rounds, rounds = _run_rounds(
+            runner,
+            lambda i, state: compiled(key, i, setup.problem, rules, state),
+            start,
+            plan.rounds,
+        )
 
     def flipped(stream: int, split: LabelSplit, budget: int) -> Poison:
         poison = _flip_labels(key, plan.rounds + stream, setup.problem.train, rules, split)
@@ -145,19 +159,16 @@ def _search(
 
 
 def _run_rounds(
-    runner: Runner, key: jax.Array, setup: _Setup, rules: Constraints, plan: Plan
+    runner: Runner, one_round: Callable[[int, RoundState], PyTree], state: RoundState, rounds: int
 ) -> tuple[Poison, RoundInfo]:
     """`run_rounds`, a round at a time so that progress shows."""
-    settings = dataclasses.replace(plan.settings, retrain_chunk=runner.chunk_size)
-    state, infos = jax.device_get(setup.start), []
-    for index in range(plan.rounds):
-        runner.progress("Searching point by point", index, plan.rounds)
-        result = _run_round(key, index, setup.problem, rules, state, settings, runner.mesh)
-        state, info = jax.device_get(result)
+    infos = []
+    for index in range(rounds):
+        state, info = jax.device_get(one_round(index, state))
         infos.append(info)
+        runner.progress(_ROUNDS_STAGE, index + 1, rounds)
         if state.poison.rows.weight.all():
             break
-    runner.progress("Searching point by point", plan.rounds, plan.rounds)
     return state.poison, jax.tree.map(lambda *leaves: np.stack(leaves), *infos)
 
 

@@ -22,7 +22,7 @@ class AscentSettings:
 
     Attributes:
       steps: stop after this many steps.
-      tolerance: stop once a step moves the point by no more than this.
+      tolerance: stop once a step moves the point by no more than this; None never does.
       stop_distance: stop once the point is this far from where it began.
       step_size: the default optimiser's first step, as a share of each feature's range.
       optimizer: replaces the default, decaying sign steps. `optax.sgd(rate)` is plain ascent.
@@ -30,7 +30,7 @@ class AscentSettings:
     """
 
     steps: int = 30
-    tolerance: float = 1e-6
+    tolerance: float | None = 1e-6
     stop_distance: float | None = None
     step_size: float = 0.2
     optimizer: optax.GradientTransformation | None = None
@@ -87,7 +87,7 @@ def ascend_label(
     """Label ascent: climb in `x` and a soft label, fix the nearest class, and go on with `x`."""
     origin = constraints.admit(x) if origin is None else origin
     # On the simplex only differences between classes can move the label.
-    centre = optax.stateless(lambda gradient, _: gradient - gradient.mean())
+    centre = optax.stateless_with_tree_map(lambda gradient, _: gradient - gradient.mean())
     optimizers = {
         "x": _optimizer(constraints, settings, reach),
         "y": optax.chain(centre, _step_rule(settings)),
@@ -95,7 +95,7 @@ def ascend_label(
 
     def stop(previous: tuple[jax.Array, ...], point: tuple[jax.Array, ...]) -> jax.Array:
         status = _stop(constraints, settings, x, previous[0], point[0])
-        label_moved = jnp.linalg.norm(point[1] - previous[1]) > settings.tolerance
+        label_moved = jnp.linalg.norm(point[1] - previous[1]) > (settings.tolerance or 0)
         return jnp.where((status == Status.STOPPED_MOVING) & label_moved, Status.RUNNING, status)
 
     (moved, soft), first = ascend(
@@ -135,7 +135,10 @@ def _stop(
     previous: jax.Array,
     point: jax.Array,
 ) -> jax.Array:
-    rules = [(constraints.distance(point, previous) <= settings.tolerance, Status.STOPPED_MOVING)]
+    rules = []
+    if settings.tolerance is not None:
+        still = constraints.distance(point, previous) <= settings.tolerance
+        rules.append((still, Status.STOPPED_MOVING))
     if settings.stop_distance is not None:
         far = constraints.distance(point, start) >= settings.stop_distance
         rules.append((far, Status.DISTANCE_LIMIT))

@@ -28,7 +28,7 @@ CASES = [
     ("logistic", 40, 5, 3),
     ("logistic", 20, 30, 2),
     ("ridge", 20, 30, 3),
-    ("linear-svm", 40, 5, 2),
+    ("linear-svm", 40, 15, 2),
     ("rbf-svm", 40, 5, 3),
 ]
 NETWORK = ("network", 40, 5, 3)

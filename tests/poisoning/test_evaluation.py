@@ -18,7 +18,8 @@ KEY = jax.random.key(0)
 
 def threes_and_eights():
     x, y = load_digits(return_X_y=True)
-    return (x[np.isin(y, (3, 8))] * 15).astype(np.uint8), y[np.isin(y, (3, 8))]
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(y, (3, 8))))
+    return (x[rows] * 15).astype(np.uint8), y[rows]
 
 
 @pytest.mark.parametrize(
