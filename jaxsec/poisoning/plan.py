@@ -51,6 +51,7 @@ def make_plan(learner: Learner, data: Dataset, config: Config, budget: int) -> P
     cost = learner.cost(rows, features, classes, validation_rows)
     refit = cost.refit * (1 + budget / rows)
 
+    retraining = 4 * refit  # to full tolerance
     work = _ROUNDS_WORK * config.effort
     points = dataclasses.replace(config.points, cap=config.points.cap or _MOST_POINTS)
     candidates = points.size(classes)
@@ -61,8 +62,8 @@ def make_plan(learner: Learner, data: Dataset, config: Config, budget: int) -> P
         estimator = curvature_corrected if affordable else influence
     elif isinstance(estimator, str):
         estimator = ESTIMATORS[estimator]
-    step = {curvature_corrected: cost.response, implicit: refit}.get(estimator, cost.influence)
-    cheapest_round = point_steps * step + min(candidates, 6) * refit
+    step = {curvature_corrected: cost.response, implicit: retraining}.get(estimator, cost.influence)
+    cheapest_round = point_steps * step + min(candidates, 6) * retraining
     most_rounds = min(budget, math.ceil(_MOST_ROUNDS * config.effort))
     rounds = config.rounds or int(np.clip(work / cheapest_round, min(budget, 3), most_rounds))
     keep = 1 if config.threshold is not None else math.ceil(budget / rounds)
@@ -73,7 +74,7 @@ def make_plan(learner: Learner, data: Dataset, config: Config, budget: int) -> P
         points=points,
         ascent=config.ascent,
         label_ascent=config.label_ascent,
-        shortlist=min(candidates, max(3, int(work / rounds / refit))),
+        shortlist=min(candidates, max(3, int(work / rounds / retraining))),
         keep=keep,
         threshold=config.threshold,
     )

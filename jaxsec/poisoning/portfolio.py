@@ -120,7 +120,9 @@ def refine_best(
         wrong = dict(zip(TEMPERATURES, unseen != validation_labels, strict=True))
         rival = max(TEMPERATURES, key=lambda heat: wrong[heat].sum())
         gain = paired_difference(wrong[rival], wrong[temperature])
-        if gain.value > (gain.high - gain.low) / 4:  # one standard error
+        # Halving the rows favours smoother objectives, so those must win by more.
+        standard_errors = 2 if rival > temperature else 1
+        if gain.value > standard_errors * (gain.high - gain.low) / 4:
             temperature = rival
 
     finalists = list(starts[: plan.finalists])
