@@ -7,7 +7,17 @@ from pathlib import Path
 from jaxsec.errors import InputError
 
 # report.json marks a finished run, so it is the first to go and the last to be written.
-RUN_FILES = ("report.json", "report.html", "poison.npz", "poison.csv", "splits.npz")
+RUN_FILES = (
+    "report.json",
+    "report.html",
+    "poison.npz",
+    "poison.csv",
+    "splits.npz",
+    "triggered.npz",
+    "candidates.jsonl",
+)
+# Recovered training text is readable by its owner only, from the moment that the file exists.
+PRIVATE_FILES = ("candidates.jsonl",)
 
 
 def check(out: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -38,6 +48,7 @@ def write(out: str | os.PathLike[str], files: dict[str, bytes], *, overwrite: bo
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".jaxsec-", dir=folder) as staging:
         for name, content in files.items():
+            Path(staging, name).touch(0o600 if name in PRIVATE_FILES else 0o666)
             with Path(staging, name).open("wb") as file:
                 file.write(content)
                 file.flush()
