@@ -38,11 +38,12 @@ def seed(text: str) -> int:
     return int(text)
 
 
-def start_jax(flags: argparse.Namespace) -> "Mesh":
+def start_jax(flags: argparse.Namespace, *, quick_compile: bool = True) -> "Mesh":
     """Configure JAX for this process, and return the devices to use."""
     # Importing and tracing make millions of long-lived objects, which the collector would rescan.
     gc.set_threshold(200_000)
-    os.environ["XLA_FLAGS"] = f"{quick_compile_flags()} {os.environ.get('XLA_FLAGS', '')}"
+    if quick_compile:
+        os.environ["XLA_FLAGS"] = f"{quick_compile_flags()} {os.environ.get('XLA_FLAGS', '')}"
     import jax
 
     from jaxsec.core.mapping import device_mesh
@@ -66,6 +67,7 @@ def quick_compile_flags() -> str:
     if any(metadata.entry_points(group="jax_plugins")):
         return ""  # an accelerator's code is worth optimising in full
     flags = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
+    flags += " --xla_llvm_disable_expensive_passes=true"
     has_old_emitters = metadata.version("jaxlib").startswith("0.10.")
     return flags + " --xla_cpu_use_fusion_emitters=false" * has_old_emitters
 

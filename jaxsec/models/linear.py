@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsec.core.learner import Cost, Model, Problem, Rows
-from jaxsec.core.numerics import concatenate, epsilon
+from jaxsec.core.numerics import add_scaled, concatenate, epsilon, take, zeros_like
 from jaxsec.core.solve import SolveInfo, direct_info, solve
 from jaxsec.errors import InputError
 from jaxsec.models.checks import positive
@@ -149,6 +149,15 @@ class Linear(Smooth):
             lambda leaf: -jnp.tensordot(pull, leaf, 1).reshape(shape.outputs, *leaf.shape[2:]),
             yields,
         )
+        if self.kind == "logistic" and shape.outputs == 1:
+            # The new row resists the correction too: a rank-one update of the Hessian.
+            shift = self._bend(model, curvature, change, pull[0, 0] ** 2 * leverage[0, 0])
+            p = pull[0, 0] + y[1]
+            stiffness = p * (1 - p)
+            resisted = (
+                stiffness * self.apply(shift, x[None])[0, 0] / (1 + stiffness * leverage[0, 0])
+            )
+            change = add_scaled(add_scaled(change, 1, shift), -resisted, take(yields, 0))
         return self.apply(change, model.problem.validation.x)
 
     def sized_for(self, x: np.ndarray, labels: np.ndarray) -> Self:
@@ -247,6 +256,26 @@ class Linear(Smooth):
         if self.kind == "ridge":
             return scores - (2 * y - 1)
         return (jax.lax.logistic(scores) if scores.shape[1] == 1 else jax.nn.softmax(scores)) - y
+
+    def _bend(self, model: Model, curvature: Hessian, change: Affine, energy: jax.Array) -> Affine:
+        """One more Newton step, for what a quadratic model of two-class log loss missed.
+
+        `energy` is `changeᵀ H change`. The step is scaled by how much stiffer the other rows turned
+        out to be along `change`; unscaled, it overshoots on separable data.
+        """
+        gradient, excess = zeros_like(change), jnp.zeros_like(energy)
+        blocks = model.problem.train, model.added
+        for rows in blocks:
+            scores, moved = self.apply(model.params, rows.x), self.apply(change, rows.x)
+            p = jax.lax.logistic(scores)
+            missed = rows.weight[:, None] * (
+                jax.lax.logistic(scores + moved) - p - p * (1 - p) * moved
+            )
+            gradient = add_scaled(gradient, 1, Affine(missed.T @ rows.x, missed.sum(axis=0)))
+            excess += jnp.sum(missed * moved)
+        stiffening = jnp.maximum(1 + excess / (energy + epsilon(energy)), 0.5)
+        step = curvature.solve(gradient, tuple(rows.x for rows in blocks))
+        return jax.tree.map(lambda leaf: -leaf / stiffening, step)
 
     def _settle(self, scores: jax.Array, y: jax.Array, leverage: jax.Array) -> jax.Array:
         """Solve `pull = slope(scores − pull @ leverage)`: a row's slope once it has had its way."""

@@ -41,7 +41,8 @@ def curvature_corrected(
     """Δ with the new row's own effect solved exactly, against a quadratic model of the rest.
 
     Influence ignores that a row's pull fades as the model gives way to it. For ridge this estimate
-    is exact. It needs a linear model or an SVM whose curvature is small enough to factorise.
+    is exact, and two-class logistic adds one step of correction to the quadratic model.
+    It needs a linear model or an SVM whose curvature is small enough to factorise.
     """
     curvature = model.learner.curvature(model)
     delta = Partial(_curvature_corrected, _as_tree(objective), model, curvature, model.scores())

@@ -102,6 +102,7 @@ def _search(
         runner.progress("Preparing", 0, 1)
         splits = (_rows(split, classes) for split in (data.train, data.validation))
         exact = setup = _set_up(learner, *splits, slots)
+        exact_rules = rules
         if plan.try_float32:
             narrow = _to_float32(exact)
             if _fit_status(narrow.problem, narrow.start) == Status.CONVERGED:
@@ -132,7 +133,7 @@ def _search(
         return jax.device_get(poison).first(budget)
 
     with runner.timed("retraining"):
-        (clean,) = judge(runner, judged, data, {(summary.CLEAN, 0): empty})
+        (clean,) = judge(runner, judged, data, exact_rules, {(summary.CLEAN, 0): empty})
     confusion = np.zeros((classes, classes), int)
     np.add.at(confusion, (data.validation.labels, clean.validation_predictions), 1)
     even = LabelSplit(np.arange(slots) % classes, np.ones(classes, bool))
@@ -154,7 +155,7 @@ def _search(
             )
         poisons[summary.JOINT, budget] = refinements[budget].poison
     with runner.timed("retraining"):
-        outcomes = judge(runner, judged, data, poisons)
+        outcomes = judge(runner, judged, data, exact_rules, poisons)
     return summary.Findings(clean, outcomes, rounds, refinements, dtype.name)
 
 

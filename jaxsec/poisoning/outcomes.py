@@ -10,6 +10,7 @@ from jaxsec.core.learner import Problem, Rows, fit
 from jaxsec.core.numerics import precise
 from jaxsec.core.runner import Runner
 from jaxsec.core.status import Status
+from jaxsec.poisoning.constraints import Constraints
 from jaxsec.poisoning.objectives import validation_loss
 from jaxsec.poisoning.poison import Poison
 
@@ -43,6 +44,7 @@ def judge(
     runner: Runner,
     shared: tuple[Problem, jax.Array],
     data: Dataset,
+    rules: Constraints,
     poisons: dict[tuple[str, int], Poison],
 ) -> list[Outcome]:
     """The outcome of each poison, keyed by method and budget. Each fit starts afresh."""
@@ -51,6 +53,10 @@ def judge(
     for poison in poisons.values():
         x, y, weight = (np.array(array, dtype) for array in poison.rows)
         used = weight > 0
+        # A float32 search leaves rounding error, which must not cross a bound or a frozen value.
+        x = np.clip(x, np.asarray(rules.lower), np.asarray(rules.upper))
+        if rules.frozen is not None:
+            x = np.where(np.asarray(rules.frozen), data.train.x[poison.origin], x)
         origin = data.train.position[poison.origin[used]]
         export = data.codec.export(x[used], data.classes[y[used].argmax(axis=1)], origin)
         x[used], x[~used] = export.features, 0

@@ -89,7 +89,7 @@ def test_point_gradients_match_finite_differences(case, estimator):
     function = jax.jit(jax.value_and_grad(lambda p: delta(p[: case[2]], p[case[2] :])))
     direction = np.random.default_rng(0).normal(size=point.shape)
     direction[case[2] :] -= direction[case[2] :].mean()  # along the simplex
-    expected = central_difference(lambda p: function(p)[0], point, direction)
+    expected = central_difference(lambda p: function(p)[0], point, direction, 1e-4)
     assert abs(expected) > 1e-6
     np.testing.assert_allclose(np.vdot(function(point)[1], direction), expected, rtol=1e-3)
 
@@ -124,4 +124,4 @@ def test_predictions_track_sklearns_retraining_on_flipped_digits():
     rows = Rows.from_labels(x[:30], flipped, 2)
     np.testing.assert_allclose(predictions(poisoning.implicit, problem, rows), truth, atol=1e-6)
     corrected = predictions(poisoning.curvature_corrected, problem, rows)
-    assert np.corrcoef(corrected, truth)[0, 1] > 0.97
+    assert np.corrcoef(corrected, truth)[0, 1] > 0.995

@@ -87,3 +87,14 @@ def test_impossible_budgets_are_refused(budget):
 
 def test_budgets_become_sorted_counts():
     assert poisoning.Config(budget=["3%", 15, "150"]).budgets(5000) == [15, 150]
+
+
+def test_a_float32_search_keeps_bounds_and_frozen_values_exactly():
+    x, y = blobs(90, 4, 2)
+    config = poisoning.Config(budget=6, frozen=[0], effort=0.2, precision="float32")
+    dataset = data.from_arrays(x, y)
+    report = poisoning.evaluate(KEY, models.ridge(), dataset, config, mesh=device_mesh(1))
+    poison, train = report.arrays["poison"], dataset.train.x
+    assert report.configuration["precision"] == "float32"
+    np.testing.assert_array_equal(poison["x"][:, 0], x[poison["origin"], 0])
+    assert np.all((poison["x"] >= train.min(axis=0)) & (poison["x"] <= train.max(axis=0)))
