@@ -1,6 +1,7 @@
 """Pure kernels that every evaluation shares."""
 
 from jaxsec.core.ascent import AscentInfo, ascend
+from jaxsec.core.descent import DescentInfo, Training, descend, shuffled_batches
 from jaxsec.core.learner import Learner, Model, Problem, Rows, fit, prepare
 from jaxsec.core.mapping import device_mesh, map_points
 from jaxsec.core.optimizers import decaying_sign, normalized_momentum
@@ -11,14 +12,17 @@ from jaxsec.core.train import minimize
 
 __all__ = [
     "AscentInfo",
+    "DescentInfo",
     "Learner",
     "Model",
     "Problem",
     "Rows",
     "SolveInfo",
     "Status",
+    "Training",
     "ascend",
     "decaying_sign",
+    "descend",
     "device_mesh",
     "fit",
     "map_points",
@@ -29,5 +33,6 @@ __all__ = [
     "project_l2_ball",
     "project_linf_ball",
     "project_simplex",
+    "shuffled_batches",
     "solve",
 ]

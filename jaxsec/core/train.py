@@ -1,4 +1,4 @@
-"""The one trainer: Newton's method with a line search, over any pytree."""
+"""The trainer of convex models: Newton's method with a line search, over any pytree."""
 
 from collections.abc import Callable
 from typing import NamedTuple
