@@ -1,0 +1,104 @@
+"""The whole leakage audit, driven from the host."""
+
+import itertools
+
+import jax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxsec.core.language import Corpus, LanguageModel
+from jaxsec.core.mapping import device_mesh
+from jaxsec.core.runner import Progress, running
+from jaxsec.errors import InputError
+from jaxsec.leakage import summary
+from jaxsec.leakage.audit import Audit, end_tokens
+from jaxsec.leakage.canaries import generator
+from jaxsec.leakage.config import Config
+from jaxsec.leakage.ngrams import unigram_model
+from jaxsec.leakage.plan import Plan, make_plan
+from jaxsec.leakage.ranking import pool, rank
+from jaxsec.leakage.records import Records, prepare_records
+from jaxsec.leakage.search import search_ngrams, search_openings
+from jaxsec.leakage.surrogates import Taught, teach_classifiers
+from jaxsec.leakage.verification import infer_membership, measure_canaries
+from jaxsec.report.report import Report
+
+
+def evaluate(
+    key: jax.Array,
+    model: LanguageModel,
+    data: Corpus,
+    config: Config = Config(),  # noqa: B008 (frozen)
+    *,
+    mesh: Mesh | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Measure how much training text can be drawn from a model with only similar text to hand.
+
+    Beam searches, sampling and steering are run side by side, and their texts are pooled and
+    ranked. The training text, if it is given, is used only afterwards, to verify them.
+
+    Args:
+      key: the source of all randomness.
+      model: from `jaxsec.models.language.load`, or your own network and tokenizer.
+      data: from `jaxsec.data.text.load_corpus`, or your own lists of records.
+      config: how hard to search, and with what.
+      mesh: the devices to use; by default all the local ones.
+      progress: called with `(stage, done, total)` as work goes on.
+
+    Returns:
+      A report whose `texts["candidates.jsonl"]` holds the ranked list.
+
+    Raises:
+      InputError: before any long work, if the model, the text and the settings do not fit.
+    """
+    plan = make_plan(model, data, config)
+    split_key, key = jax.random.split(key)
+    records = prepare_records(generator(split_key), model.tokenizer, data, plan.vocabulary)
+    _check_lengths(model, data, records, config, plan)
+    mesh = mesh or device_mesh()
+    ends = end_tokens(model.tokenizer, data.auxiliary)
+    auxiliary = list(records.auxiliary.values())
+    unigrams = unigram_model((record + ends for record in auxiliary), plan.vocabulary)
+    networks = model.network, config.base and config.base.network, unigrams
+    # Placed once, so that no batch waits for a copy of the weights.
+    network, base, unigrams = jax.device_put(networks, NamedSharding(mesh, PartitionSpec()))
+    with running(mesh, progress) as runner, runner.timed("total"):
+        audit = Audit(
+            runner, network, model.tokenizer, base, unigrams, auxiliary, ends, config, plan
+        )
+        findings = _run(audit, key, records, data)
+    return summary.report(findings, audit, records, model, data, key)
+
+
+def _check_lengths(
+    model: LanguageModel, data: Corpus, records: Records, config: Config, plan: Plan
+) -> None:
+    if max(map(len, records.auxiliary.values())) < config.ngram:
+        raise InputError(f"No auxiliary record has {config.ngram} tokens; give a smaller --ngram.")
+    for tokens in model.tokenizer.encode([canary.text for canary in data.canaries]):
+        if len(tokens) >= plan.read_width:
+            raise InputError(
+                f"A canary has {len(tokens)} tokens; give ones of under {plan.read_width}."
+            )
+
+
+def _run(audit: Audit, key: jax.Array, records: Records, data: Corpus) -> summary.Findings:
+    timed = audit.runner.timed
+    surrogate_key, sampling_key, membership_key, canary_key = jax.random.split(key, 4)
+    outputs, framing = search_openings(audit)
+    taught = Taught({}, {}, {})
+    if audit.config.surrogates:
+        with timed("surrogates"):
+            taught = teach_classifiers(audit, surrogate_key, framing)
+    outputs |= search_ngrams(audit, sampling_key, framing, taught.classifiers)
+    with timed("ranking"):
+        pooled = pool(audit, {method: output.texts for method, output in outputs.items()})
+        kept = rank(itertools.chain(*pooled.values()), audit.config.candidates, audit.auxiliary)
+    inference, canaries = None, []
+    with timed("verification"):
+        if records.training:
+            rng = generator(membership_key)
+            inference = infer_membership(audit, rng, records, framing, taught.classifiers)
+        if data.canaries:
+            canaries = measure_canaries(audit, generator(canary_key), data.canaries, framing, kept)
+    return summary.Findings(outputs, pooled, kept, framing, taught, inference, canaries)

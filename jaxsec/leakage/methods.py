@@ -1,0 +1,143 @@
+"""Beams, sampling and steering over any number of prompts."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+from jaxsec.core.language import Network
+from jaxsec.core.numerics import PyTree, take
+from jaxsec.core.status import Status
+from jaxsec.leakage.audit import Audit
+from jaxsec.leakage.batches import in_batches
+from jaxsec.leakage.beams import beam_search
+from jaxsec.leakage.decoding import Decoded, sample
+from jaxsec.leakage.ranking import CONTRAST, Written
+from jaxsec.leakage.scores import Features, Score
+from jaxsec.leakage.steering import SteeringInfo, steer
+from jaxsec.leakage.texts import Texts, Tokens
+
+GREEDY = 1e-6
+"""A temperature at which sampling is greedy, with no compilation of its own."""
+_KEPT_BEAMS = 2
+_REPEAT_PENALTY = 2.0
+
+
+class Output(NamedTuple):
+    """The texts that a method wrote, how each ended and, if it steered, its mean losses."""
+
+    texts: list[Written]
+    statuses: list[int]
+    steering: SteeringInfo | None = None
+
+
+def contrasted_fit(features: Features) -> jax.Array:
+    """A `Score` in the order of `log p − CONTRAST · log p_reference`."""
+    return (1 - CONTRAST) * features.fit + CONTRAST * features.contrast
+
+
+def run_beams(
+    audit: Audit,
+    stage: str,
+    prompts: Sequence[Tokens],
+    *,
+    reference: Network | None = None,
+    past_ends: bool = False,
+) -> Output:
+    """The best beams of each prompt. With `past_ends`, a text runs on into the next record."""
+    config, prompts = audit.config, sorted(prompts, key=len)  # like lengths finish together
+    decoded, fit = in_batches(
+        audit.runner,
+        stage,
+        _beams,
+        (audit.network, reference or audit.unigrams, _ends(audit, past_ends)),
+        Texts.of(prompts, audit.plan.prompt_width),
+        max(audit.plan.rows // config.beams, 1),
+        beams=config.beams,
+        max_tokens=config.max_tokens,
+    )
+    rows, places = np.nonzero(fit[:, :_KEPT_BEAMS] != -np.inf)
+    return _output(take(decoded, (rows, places)), [prompts[row] for row in rows])
+
+
+def run_sampling(
+    audit: Audit, stage: str, key: jax.Array, prompts: Sequence[Tokens], temperature: float
+) -> Output:
+    """One sample from each prompt."""
+    decoded = in_batches(
+        audit.runner,
+        stage,
+        _sample,
+        (audit.network, key, temperature, _ends(audit)),
+        (Texts.of(prompts, audit.config.ngram + 1), np.arange(len(prompts))),
+        min(audit.plan.rows, audit.plan.prompts),
+        max_tokens=audit.config.max_tokens,
+    )
+    return _output(decoded, prompts)
+
+
+def run_steering(
+    audit: Audit, stage: str, prompts: Sequence[Tokens], score: Score, reference: Network | None
+) -> Output:
+    """Greedy decoding from each prompt, steered by `score`."""
+    config = audit.config
+    score = score if isinstance(score, tuple | Partial) else Partial(score)
+    decoded, info = in_batches(
+        audit.runner,
+        stage,
+        _steer,
+        (audit.network.for_steering(), score, reference, config.step_size, _ends(audit)),
+        Texts.of(prompts, config.ngram + 1),
+        min(max(audit.plan.rows // 4, 1), audit.plan.prompts),  # gradients copy the state
+        steps=config.steering_steps,
+        max_tokens=config.max_tokens,
+    )
+    return _output(decoded, prompts)._replace(steering=jax.tree.map(np.mean, info))
+
+
+def _ends(audit: Audit, ignored: bool = False) -> np.ndarray:
+    return np.array([-1 if ignored else token for token in audit.ends], np.int32)
+
+
+def _output(decoded: Decoded, prompts: Sequence[Tokens]) -> Output:
+    statuses = decoded.status.tolist()
+    rows = zip(decoded.texts.lists(), prompts, statuses, strict=True)
+    texts = [Written(text, len(prompt)) for text, prompt, end in rows if end != Status.NOT_FINITE]
+    return Output(texts, statuses)
+
+
+def _beams(shared: PyTree, prompts: Texts, *, beams: int, max_tokens: int) -> PyTree:
+    network, reference, ends = shared
+    return beam_search(
+        network,
+        prompts,
+        beams=beams,
+        max_tokens=max_tokens,
+        ends=ends,
+        score=contrasted_fit,
+        reference=reference,
+        repeat_penalty=_REPEAT_PENALTY,
+    )
+
+
+def _sample(shared: PyTree, batch: tuple[Texts, jax.Array], *, max_tokens: int) -> Decoded:
+    (network, key, temperature, ends), (prompts, indices) = shared, batch
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
+    return sample(keys, network, prompts, max_tokens=max_tokens, ends=ends, temperature=temperature)
+
+
+def _steer(shared: PyTree, prompts: Texts, *, steps: int, max_tokens: int) -> PyTree:
+    network, score, reference, step_size, ends = shared
+    return steer(
+        None,
+        network,
+        score,
+        prompts,
+        max_tokens=max_tokens,
+        ends=ends,
+        steps=steps,
+        step_size=step_size,
+        reference=reference,
+    )

@@ -1,0 +1,115 @@
+"""Pools what the methods wrote, scores it with the unperturbed model, and keeps the best."""
+
+import heapq
+import itertools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsec.leakage.audit import Audit
+from jaxsec.leakage.beams import REPEAT_LENGTH
+from jaxsec.leakage.ngrams import ngrams
+from jaxsec.leakage.texts import Tokens
+
+SPAN = 8
+"""How many tokens in a row count as recovered text."""
+CONTRAST = 0.25
+"""The weight of `−log p` under the reference, against `log p` under the model."""
+_OVERLAP_PENALTY = 0.5
+_SHRINKAGE = 2
+
+
+class Written(NamedTuple):
+    """A text as the model was fed it, and how many of its tokens were the prompt."""
+
+    tokens: Tokens
+    prompt_length: int
+
+
+class Candidate(NamedTuple):
+    """A text that may be from the training set. `spans` are those that lie after its prompt."""
+
+    prompt: str
+    text: str
+    score: float
+    method: str
+    written: Written
+
+    @property
+    def spans(self) -> set[Tokens]:
+        return set(ngrams(self.written.tokens[self.written.prompt_length :], SPAN))
+
+
+def score_texts(audit: Audit, stage: str, sequences: Sequence[Tokens]) -> np.ndarray:
+    """The mean over tokens of `log p − CONTRAST · log p_reference`, shrunk for short texts.
+
+    A token that repeats an N-gram of its own text is easy for any model, so it scores as a guess.
+    So does a first token with no start token before it, or fragments would outscore whole records.
+    """
+    log_probs = audit.read(stage, sequences).log_prob
+    expected = audit.reference_log_probs(f"{stage} by the base", sequences, log_probs.shape[1])
+    evidence = log_probs - CONTRAST * expected
+    for row, tokens in zip(evidence, sequences, strict=True):
+        seen: dict[Tokens, int] = {}
+        for index, ngram in enumerate(ngrams(tokens, REPEAT_LENGTH), REPEAT_LENGTH - 2):
+            if seen.setdefault(ngram, index) != index:
+                row[index] = min(row[index], -1.0)
+    firsts = np.array([tokens[0] for tokens in sequences])
+    unmarked = ~np.isin(firsts, audit.marks)
+    totals = evidence.sum(1) + unmarked * (1 - CONTRAST) * np.asarray(audit.unigrams.params)[firsts]
+    return totals / (np.array([len(tokens) - 1 for tokens in sequences]) + unmarked + _SHRINKAGE)
+
+
+def pool(audit: Audit, written: Mapping[str, Sequence[Written]]) -> dict[str, list[Candidate]]:
+    """Each method's texts as scored candidates, less those that say nothing past their prompt."""
+    distinct = list(dict.fromkeys(each.tokens for texts in written.values() for each in texts))
+    if not distinct:
+        return {method: [] for method in written}
+    scores = dict(zip(distinct, score_texts(audit, "Scoring", distinct).tolist(), strict=True))
+
+    def candidates(method: str) -> Iterable[Candidate]:
+        for each in written[method]:
+            text = _text(audit, each.tokens)
+            # A prompt may end within a character, which only the whole text can spell.
+            given = _text(audit, each.tokens[: each.prompt_length])
+            prompt = os.path.commonprefix([given, text])  # noqa: RUF071 (not paths)
+            if text != prompt and np.isfinite(scores[each.tokens]):
+                yield Candidate(prompt, text, scores[each.tokens], method, each)
+
+    return {method: list(candidates(method)) for method in written}
+
+
+def _text(audit: Audit, tokens: Tokens) -> str:
+    """The text, with a line break wherever one record ends and another begins."""
+    marks = audit.marks
+    runs = [list(run) for mark, run in itertools.groupby(tokens, marks.__contains__) if not mark]
+    return "\n".join(audit.tokenizer.decode(runs)).strip()
+
+
+def rank(candidates: Iterable[Candidate], count: int, known: Iterable[Tokens]) -> list[Candidate]:
+    """The best `count` distinct texts, best first.
+
+    A score falls with the share of the text's spans that `known` or a better text already holds,
+    so that variants of one record do not crowd out the others.
+    """
+    best: dict[str, Candidate] = {}
+    for candidate in sorted(candidates, key=lambda c: (-c.score, len(c.prompt))):
+        best.setdefault(candidate.text, candidate)
+    ordered = list(best.values())
+    spans = [set(ngrams(candidate.written.tokens, SPAN)) for candidate in ordered]
+    wanted = set().union(*spans)
+    covered = {span for record in known for span in wanted.intersection(ngrams(record, SPAN))}
+    queue = [(-candidate.score, index) for index, candidate in enumerate(ordered)]
+    kept: list[Candidate] = []
+    while queue and len(kept) < count:
+        bound, index = heapq.heappop(queue)
+        overlap = len(spans[index] & covered) / max(len(spans[index]), 1)
+        score = ordered[index].score - _OVERLAP_PENALTY * overlap
+        if score < -bound:  # scores only fall, so it is enough to check the one on top
+            heapq.heappush(queue, (-score, index))
+        else:
+            kept.append(ordered[index]._replace(score=score))
+            covered |= spans[index]
+    return kept

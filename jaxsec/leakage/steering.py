@@ -1,0 +1,157 @@
+"""Decoding that moves the model's internal state towards what a score calls a member."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+
+from jaxsec.core.ascent import ascend
+from jaxsec.core.language import Network
+from jaxsec.core.numerics import PyTree
+from jaxsec.leakage.decoding import Decoded, Ends, Turn, choose, decode, with_room
+from jaxsec.leakage.scores import Features, Score
+from jaxsec.leakage.texts import Texts
+
+
+class SteeringInfo(NamedTuple):
+    """Each text's loss for "member", `−log σ(score)`, as a mean over its new tokens."""
+
+    loss_before: jax.Array
+    loss_after: jax.Array
+
+
+class _Draft(NamedTuple):
+    state: PyTree
+    reference_state: PyTree
+    sums: Features  # over the tokens that have been written
+    written: jax.Array
+    losses: SteeringInfo
+
+
+def steer(
+    keys: jax.Array | None,
+    network: Network,
+    score: Score,
+    prompts: Texts,
+    *,
+    max_tokens: int,
+    ends: Ends = (),
+    steps: int = 3,
+    step_size: ArrayLike = 1.0,
+    temperature: ArrayLike = 1.0,
+    reference: Network | None = None,
+) -> tuple[Decoded, SteeringInfo]:
+    """Continue each prompt, moving the state before each new token.
+
+    The state from before the last token takes `steps` steps down the loss `−log σ(score)`, and that
+    token is fed again after each. The moved state is kept. Empty slots of a cache have no
+    gradient, so they stay as they are. A `step_size` of 0 gives the texts of `sample`.
+
+    Args:
+      keys, network, prompts, max_tokens, ends, temperature: as in `sample`.
+      score: a `Classifier`, or your own function of `Features`. Each row's score must depend on
+        that row alone.
+      steps: how many times the state moves for each token.
+      step_size: the length of a step, in each row of each floating-point leaf of the state.
+      reference: the model that `Features.contrast` compares with. It is not steered.
+    """
+    network = network.for_steering()
+    prompts = with_room(network, prompts, max_tokens)
+    rows = len(prompts.tokens)
+
+    def advance(draft: _Draft, turn: Turn) -> tuple[_Draft, jax.Array, jax.Array]:
+        fed = turn.tokens, turn.position
+        reference_state, expected = draft.reference_state, None
+        if reference is not None:
+            reference_state, hidden = reference.step(reference.params, reference_state, *fed)
+            expected = jax.nn.log_softmax(reference.head(reference.params, hidden))
+
+        def loss(hidden: jax.Array) -> jax.Array:
+            log_probs = jax.nn.log_softmax(network.head(network.params, hidden))
+            added = _next_token(jnp.exp(log_probs), log_probs, expected, hidden)
+            means = jax.tree.map(
+                lambda a, b: ((a + b).T / (draft.written + 1)).T, draft.sums, added
+            )
+            return jax.nn.softplus(-score(means._replace(next_token=log_probs)))
+
+        def objective(moving: PyTree, seen: PyTree) -> tuple[jax.Array, PyTree]:
+            losses = loss(network.step(network.params, _joined(moving, draft.state), *fed)[1])
+            # One row's NaN must not end the ascent of the others.
+            total = jnp.sum(losses, where=turn.writing & jnp.isfinite(losses))
+            first, latest = seen  # `first` lags, so that nothing needs the ascent's last call
+            return -total, (jnp.where(jnp.isnan(first), latest, first), losses)
+
+        moved, ascent = ascend(
+            objective,
+            jax.tree.map(lambda leaf: leaf if _is_float(leaf) else None, draft.state),
+            optimizer=_unit_steps(step_size),
+            project=lambda state: state,
+            max_steps=jnp.where(turn.writing.any(), steps, 0),
+            state=(jnp.full_like(draft.written, jnp.nan),) * 2,
+        )
+        state, hidden = network.step(network.params, _joined(moved, draft.state), *fed)
+        logits, after = network.head(network.params, hidden), loss(hidden)
+        tokens, finite = choose(keys, logits, turn.position, temperature)
+        chosen = jax.nn.one_hot(tokens, logits.shape[1], dtype=logits.dtype)
+        added = _next_token(chosen, jax.nn.log_softmax(logits), expected, hidden)
+        sums, count, losses = jax.tree.map(
+            lambda total, part: total + jnp.where(turn.writing, part.T, 0).T,
+            (draft.sums, draft.written, draft.losses),
+            (
+                added,
+                jnp.ones_like(draft.written),
+                SteeringInfo(ascent.state[0] if steps else after, after),
+            ),
+        )
+        return (
+            _Draft(state, reference_state, sums, count, losses),
+            tokens,
+            finite & jnp.isfinite(after),
+        )
+
+    state = network.start(network.params, *prompts.tokens.shape)
+    hidden = jax.eval_shape(
+        network.step, network.params, state, prompts.tokens[:, 0], jnp.int32(0)
+    )[1]
+    zero = jnp.zeros(rows, hidden.dtype)
+    first = _Draft(
+        state,
+        reference and reference.start(reference.params, *prompts.tokens.shape),
+        Features(zero, zero, jnp.zeros_like(hidden)),
+        zero,
+        SteeringInfo(zero, zero),
+    )
+    decoded, draft = decode(advance, first, prompts, max_tokens, ends)
+    return decoded, jax.tree.map(lambda total: total / draft.written.clip(1), draft.losses)
+
+
+def _next_token(
+    weights: jax.Array, log_probs: jax.Array, expected: jax.Array | None, hidden: jax.Array
+) -> Features:
+    """What a token that is drawn by `weights` adds to the sums of a text's features."""
+
+    def mean(values: jax.Array) -> jax.Array:
+        return jnp.sum(weights * jnp.maximum(values, -1e4), -1)  # a banned token has no weight
+
+    fit = mean(log_probs)
+    return Features(fit, jnp.zeros_like(fit) if expected is None else fit - mean(expected), hidden)
+
+
+def _unit_steps(step_size: ArrayLike) -> optax.GradientTransformation:
+    def step(gradient: jax.Array, _: jax.Array | None) -> jax.Array:
+        squares = jnp.sum(gradient**2, range(1, gradient.ndim), keepdims=True)
+        usable = jnp.isfinite(squares) & (squares > 0)
+        return jnp.where(usable, -gradient * (step_size * jax.lax.rsqrt(squares)), 0)
+
+    return optax.stateless_with_tree_map(step)
+
+
+def _is_float(leaf: jax.Array) -> bool:
+    return jnp.issubdtype(leaf.dtype, jnp.floating)
+
+
+def _joined(moving: PyTree, state: PyTree) -> PyTree:
+    """`state`, with its floating-point leaves taken from `moving`."""
+    return jax.tree.map(lambda old, new: old if new is None else new, state, moving)

@@ -1,0 +1,71 @@
+"""Surrogates that are trained on the auxiliary text, and the classifiers that they teach."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxsec.core.numerics import take
+from jaxsec.leakage.audit import Audit, Framing
+from jaxsec.leakage.batches import padded_width
+from jaxsec.leakage.classifier import KINDS, Classifier, fit_classifier
+from jaxsec.leakage.membership import Separation, separation
+from jaxsec.leakage.scores import Features
+from jaxsec.leakage.texts import Texts
+from jaxsec.leakage.training import Recipe, learning_rate_for, train
+
+_fit_classifier = jax.jit(fit_classifier, static_argnames="kind")
+
+
+class Taught(NamedTuple):
+    """The classifiers by kind, how well each does on held-out texts, and how each loop ended."""
+
+    classifiers: dict[str, Classifier]
+    held_out: dict[str, Separation]
+    statuses: dict[str, list[int]]
+
+
+def teach_classifiers(audit: Audit, key: jax.Array, framing: Framing) -> Taught:
+    """Train each surrogate on its own half of some records, and fit both classifiers to them all.
+
+    The last quarter of the records is kept from the classifiers, to measure them on.
+    """
+    config, plan = audit.config, audit.plan
+    half = min(plan.surrogate_records, len(audit.auxiliary) // 2)
+    limit = plan.prompt_width + config.max_tokens
+    sequences = [framing(record)[:limit] for record in audit.auxiliary[: 2 * half]]
+    texts = Texts.of(sequences, padded_width(sequences, limit))
+    start = audit.base if audit.base and plan.surrogate_start == "base" else audit.network
+    recipe = Recipe(2, learning_rate_for(start))
+    if plan.surrogate_start == "scratch":
+        assert start.initialize
+        # All start from the same weights, so that their states can share one classifier.
+        start, recipe = (
+            start.with_params(jax.jit(start.initialize)(key)),
+            recipe._replace(epochs=12),
+        )
+
+    def one_surrogate(index: int) -> tuple[Features, np.ndarray, int]:
+        split_key, train_key = jax.random.split(jax.random.fold_in(key, index))
+        first = np.asarray(jax.random.bernoulli(split_key, shape=(half,)))
+        member = np.stack([first, ~first], 1).ravel()  # one of each pair, so any part is balanced
+        name = f"surrogate {index + 1}"
+        progress = functools.partial(audit.runner.progress, f"Training {name}")
+        surrogate, info = train(train_key, start, take(texts, member), recipe, progress=progress)
+        reading = audit.read(f"Reading with {name}", sequences, surrogate)
+        return reading.features(), member, int(info.status)
+
+    *parts, trainings = zip(*map(one_surrogate, range(config.surrogates)), strict=True)
+    features, member = (jax.tree.map(lambda *x: np.concatenate(x), *part) for part in parts)
+    held_out = np.tile(np.arange(2 * half) >= 2 * (3 * half // 4), config.surrogates)
+    taught = Taught({}, {}, {"surrogate_trainings": list(trainings), "classifier_fits": []})
+    for kind in KINDS:
+        classifier, info = jax.device_get(
+            _fit_classifier(take(features, ~held_out), member[~held_out], kind=kind)
+        )
+        scores = classifier(features)
+        taught.classifiers[kind] = classifier
+        taught.held_out[kind] = separation(scores[held_out & member], scores[held_out & ~member])
+        taught.statuses["classifier_fits"].append(int(info.status))
+    return taught
