@@ -2,8 +2,10 @@
 
 from jaxsec.core.ascent import AscentInfo, ascend
 from jaxsec.core.descent import DescentInfo, Training, descend, shuffled_batches
+from jaxsec.core.fastpath import fast_gradients
 from jaxsec.core.learner import Learner, Model, Problem, Rows, fit, prepare
 from jaxsec.core.mapping import device_mesh, map_points
+from jaxsec.core.network import Network
 from jaxsec.core.optimizers import decaying_sign, normalized_momentum
 from jaxsec.core.projections import project_box, project_l2_ball, project_linf_ball, project_simplex
 from jaxsec.core.solve import SolveInfo, solve
@@ -15,6 +17,7 @@ __all__ = [
     "DescentInfo",
     "Learner",
     "Model",
+    "Network",
     "Problem",
     "Rows",
     "SolveInfo",
@@ -24,6 +27,7 @@ __all__ = [
     "decaying_sign",
     "descend",
     "device_mesh",
+    "fast_gradients",
     "fit",
     "map_points",
     "minimize",

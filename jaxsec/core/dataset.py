@@ -29,6 +29,14 @@ class Codec(Protocol):
     """The link between the user's columns or arrays and the model's features."""
 
     @property
+    def is_table(self) -> bool:
+        """Whether the input had named columns."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one row, as a network takes it."""
+
+    @property
     def unit(self) -> np.ndarray:
         """For each feature, the size of one integer step; 0 where any value is valid."""
 
@@ -57,3 +65,4 @@ class Dataset:
     classes: np.ndarray
     codec: Codec
     notes: tuple[str, ...] = ()
+    drawn: tuple[str, ...] = ()  # the splits that were set aside from the training rows

@@ -1,9 +1,11 @@
 """The one device-mapping helper: `vmap`, in chunks, over `shard_map`."""
 
+import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import AxisType, Mesh, PartitionSpec
 
 from jaxsec.core.numerics import PyTree, take
@@ -26,12 +28,15 @@ def map_points(
     *,
     mesh: Mesh | None = None,
     chunk_size: int | None = None,
+    batched: bool = False,
 ) -> Callable[[PyTree, PyTree], PyTree]:
     """Turn `function(shared, point)` into `mapped(shared, points)`.
 
     Points are split evenly over the devices of `mesh`. Each device works through its share
     `chunk_size` at a time, so working memory does not grow with the number of points. Results do
     not depend on either choice beyond rounding. Give each point its own key among its leaves.
+
+    With `batched`, `function` takes a chunk of points itself, and must treat each on its own.
 
     Pass large arrays in `shared`: closed-over arrays become constants and slow compilation.
 
@@ -41,9 +46,12 @@ def map_points(
     """
 
     def on_one_device(shared: PyTree, points: PyTree) -> PyTree:
-        return _in_chunks(
-            lambda point: function(shared, point), points, chunk_size or DEFAULT_CHUNK_SIZE
-        )
+        each, limit = functools.partial(function, shared), chunk_size or DEFAULT_CHUNK_SIZE
+        if limit == 1 and not batched:
+            # Without vmap, `cond` stays a branch and each loop ends when its own point is done.
+            _count(points)
+            return jax.lax.map(each, points)
+        return _in_chunks(each if batched else jax.vmap(each), points, limit)
 
     if mesh is None or mesh.size == 1:
         return on_one_device
@@ -62,7 +70,7 @@ def map_points(
         spare = -count % mesh.size
         if not spare:
             return sharded(shared, points)
-        padded = take(points, jnp.arange(count + spare) % count)
+        padded = take(points, np.arange(count + spare) % count)
         return take(sharded(shared, padded), slice(count))
 
     return on_mesh
@@ -77,14 +85,11 @@ def _count(points: PyTree) -> int:
 
 def _in_chunks(function: Callable[[PyTree], PyTree], points: PyTree, limit: int) -> PyTree:
     count = _count(points)
-    if limit == 1:
-        # Without vmap, `cond` stays a branch and each loop ends when its own point is done.
-        return jax.lax.map(function, points)
     if count <= limit:
-        return jax.vmap(function)(points)
+        return function(points)
     chunks = -(-count // limit)
     size = -(-count // chunks)
-    batched = jax.jit(jax.vmap(function))  # traced once for both its shapes and its body
+    batched = jax.jit(function)  # traced once for both its shapes and its body
 
     def chunk(start: jax.Array | int) -> PyTree:
         return jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, start, size), points)

@@ -55,6 +55,12 @@ def concatenate(*trees: PyTree) -> PyTree:
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *trees)
 
 
+def with_gradient(value: jax.Array, gradient: PyTree, point: PyTree) -> jax.Array:
+    """`value`, carrying a gradient in `point` that was worked out by other means."""
+    value, gradient, fixed = jax.lax.stop_gradient((value, gradient, point))
+    return value + dot(gradient, add_scaled(point, -1, fixed))
+
+
 def epsilon(tree: PyTree) -> float:
     """The machine epsilon of a pytree's floating-point type."""
     return float(jnp.finfo(jnp.result_type(*jax.tree.leaves(tree))).eps)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxsec.core.dataset import Dataset, Export, Split
+from jaxsec.core.images import channels_last, image_shape
 from jaxsec.data.labels import as_labels, class_indices, describe_splits, draw_splits, find_classes
 from jaxsec.errors import InputError
 
@@ -27,6 +28,7 @@ class ArrayCodec:
     dtype: np.dtype
     value_range: tuple[float, float]  # of the training features, for display
     one_hot: tuple[()] = ()
+    is_table: bool = False
 
     @property
     def scale(self) -> int:
@@ -68,16 +70,10 @@ class ArrayCodec:
 
     def _images(self, features: np.ndarray) -> np.ndarray | None:
         """The rows as pictures, if their shape suggests that they are."""
-        shape, side = self.shape, math.isqrt(features.shape[1])
-        if len(shape) == 1 and side >= 8 and side**2 == shape[0]:
-            shape = side, side
+        if image_shape(self.shape) is None:
+            return None
         low, high = self.value_range
-        images = ((features - low) / ((high - low) or 1)).reshape(len(features), *shape)
-        if len(shape) == 2:
-            return images[..., None]
-        if len(shape) == 3 and shape[-1] in (1, 3, 4):
-            return images
-        return np.moveaxis(images, 1, -1) if len(shape) == 3 and shape[0] in (1, 3, 4) else None
+        return channels_last(((features - low) / ((high - low) or 1)).reshape(-1, *self.shape))
 
 
 def from_arrays(
@@ -134,7 +130,7 @@ def from_arrays(
     )
     sizes = {split: len(rows.x) for split, rows in splits.items()}
     notes = reading, describe_splits(sizes, missing, seed)
-    return Dataset(name, **splits, classes=classes, codec=codec, notes=notes)
+    return Dataset(name, **splits, classes=classes, codec=codec, notes=notes, drawn=tuple(missing))
 
 
 def read_npz(path: Path, seed: int) -> Dataset:

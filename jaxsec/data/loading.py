@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxsec.core.dataset import Dataset
 from jaxsec.data.arrays import from_arrays, read_npz
+from jaxsec.data.images import read_folders
 from jaxsec.data.tables import TableOptions, read_table
 from jaxsec.errors import InputError
 
@@ -17,24 +18,25 @@ BUILT_IN = ("digits",)
 def load(
     source: str | os.PathLike[str], *, table: TableOptions | None = None, seed: int = 0
 ) -> Dataset:
-    """Load a built-in data set by name, an `.npz` file, or a CSV, TSV or Parquet table.
+    """Load a built-in data set by name, an `.npz` file, a table, or class folders of images.
 
     Splits that the source lacks are drawn by `seed`. `table` says how to read a table.
     """
     path = Path(source)
-    if source not in BUILT_IN and not path.is_file():
-        problem = "is a folder" if path.is_dir() else "does not exist"
+    if source not in BUILT_IN and not path.exists():
         raise InputError(
-            f"{source} {problem}; give a table, an .npz file or a built-in name "
-            f"({', '.join(BUILT_IN)})."
+            f"{source} does not exist; give a table, an .npz file, a folder of class folders or a "
+            f"built-in name ({', '.join(BUILT_IN)})."
         )
-    if source not in BUILT_IN and path.suffix.lower() != ".npz":
+    if source not in BUILT_IN and not path.is_dir() and path.suffix.lower() != ".npz":
         return read_table(path, table or TableOptions(), seed)
     if table not in (None, TableOptions()):
         raise InputError(
             f"{source} is not a table, so options such as --label do not apply; drop them."
         )
-    return _digits(seed) if source in BUILT_IN else read_npz(path, seed)
+    if source in BUILT_IN:
+        return _digits(seed)
+    return read_folders(path, seed) if path.is_dir() else read_npz(path, seed)
 
 
 def _digits(seed: int) -> Dataset:

@@ -46,6 +46,11 @@ class TableCodec:
     cells: Cells
     label: int
     encoders: dict[int, Numeric | Categorical]  # by column; the rest are copied from the origin
+    is_table: bool = True
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.unit.shape
 
     @property
     def unit(self) -> np.ndarray:
@@ -138,7 +143,14 @@ def read_table(path: Path, options: TableOptions, seed: int) -> Dataset:
     sizes = {name: len(rows) for name, rows in drawn.items()}
     notes += [*column_notes, describe_splits(sizes, ["validation", "test"], seed)]
     codec = TableCodec(cells, label, encoders)
-    return Dataset(path.name, **splits, classes=classes, codec=codec, notes=tuple(notes))
+    return Dataset(
+        path.name,
+        **splits,
+        classes=classes,
+        codec=codec,
+        notes=tuple(notes),
+        drawn=("validation", "test"),
+    )
 
 
 def _fit_columns(

@@ -1,7 +1,43 @@
-"""Learners: the models that evaluations attack."""
+"""Learners and networks: the models that evaluations attack."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from jaxsec.models.linear import logistic, ridge
 from jaxsec.models.smooth import cross_entropy, differentiable
 from jaxsec.models.svm import linear_svm, rbf_svm
 
-__all__ = ["cross_entropy", "differentiable", "linear_svm", "logistic", "rbf_svm", "ridge"]
+if TYPE_CHECKING:
+    from jaxsec.models.factories import from_factory
+    from jaxsec.models.linen import from_linen
+    from jaxsec.models.networks import cnn
+    from jaxsec.models.nnx import from_nnx
+    from jaxsec.models.resnets import resnet
+
+__all__ = [
+    "cnn",
+    "cross_entropy",
+    "differentiable",
+    "from_factory",
+    "from_linen",
+    "from_nnx",
+    "linear_svm",
+    "logistic",
+    "rbf_svm",
+    "resnet",
+    "ridge",
+]
+_NEED_FLAX = {
+    "cnn": "networks",
+    "from_factory": "factories",
+    "from_linen": "linen",
+    "from_nnx": "nnx",
+    "resnet": "resnets",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Flax takes a second to import, and the convex learners do not need it.
+    if name in _NEED_FLAX:
+        return getattr(importlib.import_module(f"{__name__}.{_NEED_FLAX[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,165 @@
+"""timm's ResNets in Flax, with their preprocessing inside so that ε stays in pixels."""
+
+import dataclasses
+import functools
+import os
+import re
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from flax import traverse_util
+
+from jaxsec.core.images import channels_last, image_shape
+from jaxsec.core.network import Network
+from jaxsec.errors import InputError
+from jaxsec.models import weights
+from jaxsec.models.linen import from_linen
+
+_ARCHITECTURES = re.compile(r"(wide_)?resnet(18|26|34|50|101|152|200)(_2)?")
+_NORM_NAMES = {
+    "weight": ("params", "scale"),
+    "bias": ("params", "bias"),
+    "running_mean": ("batch_stats", "mean"),
+    "running_var": ("batch_stats", "var"),
+}
+_Layer = tuple[int, int]  # a convolution's side and its output channels
+
+
+def _normalized_conv(x: jax.Array, layer: _Layer, stride: int, conv: str, norm: str) -> jax.Array:
+    side, channels = layer
+    x = nn.Conv(channels, (side, side), stride, side // 2, use_bias=False, name=conv)(x)
+    return nn.BatchNorm(True, momentum=0.9, name=norm)(x)
+
+
+class _Block(nn.Module):
+    layers: tuple[_Layer, ...]
+    stride: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y, strided = x, [side for side, _ in self.layers].index(3)
+        for index, layer in enumerate(self.layers):
+            stride = self.stride if index == strided else 1
+            y = nn.relu(y) if index else y
+            y = _normalized_conv(y, layer, stride, f"conv{index + 1}", f"bn{index + 1}")
+        if self.stride > 1 or x.shape[-1] != y.shape[-1]:
+            x = _normalized_conv(x, (1, y.shape[-1]), self.stride, "downsample_0", "downsample_1")
+        return nn.relu(x + y)
+
+
+class ResNet(nn.Module):
+    """Takes pictures in [0, 1] of any size, and returns their pooled features."""
+
+    stem: _Layer
+    stages: tuple[tuple[tuple[_Layer, ...], ...], ...]
+    size: int
+    crop_share: float
+    method: str
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = nn.relu(_normalized_conv(self._prepared(x), self.stem, 2, "conv1", "bn1"))
+        x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        for stage, blocks in enumerate(self.stages):
+            for index, layers in enumerate(blocks):
+                stride = 2 if stage and not index else 1
+                x = _Block(layers, stride, name=f"layer{stage + 1}_{index}")(x)
+        return x.mean(axis=(1, 2))
+
+    @nn.nowrap
+    def _prepared(self, x: jax.Array) -> jax.Array:
+        """Scaled by the shorter side, cropped at the centre and standardised."""
+        if image_shape(x.shape[1:]) is None:
+            raise InputError(f"Rows of shape {x.shape[1:]} are not pictures; a ResNet needs them.")
+        x = channels_last(x)[..., :3]
+        sides = np.array(x.shape[1:3])
+        if np.any(sides != self.size):
+            scaled = sides * int(self.size / self.crop_share) // sides.min()
+            x = jax.image.resize(x, (len(x), *scaled.tolist(), x.shape[3]), self.method)
+            top, left = np.round((scaled - self.size) / 2).astype(int)
+            x = x[:, top : top + self.size, left : left + self.size]
+        return (x - jnp.array(self.mean, x.dtype)) / jnp.array(self.deviation, x.dtype)
+
+
+def resnet(
+    source: str | os.PathLike[str], *, image_size: int | None = None, layer: str | None = None
+) -> Network:
+    """A timm ResNet by hub name, such as `"timm/resnet18.a1_in1k"`, or from its folder.
+
+    Args:
+      source: holds `config.json` and `model.safetensors`.
+      image_size: the side that pictures are scaled to; by default the one it was trained at.
+        Pictures that already have that size are not scaled or cropped.
+      layer: a block such as `"layer3_1"`. The default is the pooled features.
+    """
+    if image_size is not None and not 8 <= image_size <= 2048:
+        raise InputError(f"The image size is {image_size}; give from 8 to 2048.")
+    folder = weights.locate(source)
+    config = weights.read_config(folder)
+    architecture = str(config.get("architecture") or config.get("model_type"))
+    if not _ARCHITECTURES.fullmatch(architecture) or config.get("global_pool", "avg") != "avg":
+        raise InputError(
+            f"{source} is a {architecture}; give a plain timm ResNet with average pooling, or wrap "
+            "your model as MODULE:FACTORY."
+        )
+    if unknown := set(config.get("model_args", ())) - {"num_classes", "drop_rate"}:
+        raise InputError(f"{source} sets {min(unknown)}, which this ResNet does not implement.")
+    tensors, settings = weights.read_tensors(folder), config.get("pretrained_cfg", config)
+    try:
+        module = ResNet(
+            stem=_layer(tensors["conv1.weight"]),
+            stages=tuple(_blocks(tensors, stage) for stage in range(1, 5)),
+            size=image_size or settings["input_size"][-1],
+            crop_share=settings["crop_pct"],
+            method=settings["interpolation"],
+            mean=tuple(settings["mean"]),
+            deviation=tuple(settings["std"]),
+        )
+    except KeyError as missing:
+        raise InputError(f"{source} lacks {missing}; save it again with timm.") from None
+    network, variables = from_linen(module, layer=layer), _variables(tensors)
+    _check_shapes(source, module, variables)
+    params = variables.pop("params")
+    return dataclasses.replace(network, params=params, state=variables, name=architecture)
+
+
+def _layer(kernel: np.ndarray) -> _Layer:
+    return kernel.shape[-1], len(kernel)
+
+
+def _blocks(tensors: dict[str, np.ndarray], stage: int) -> tuple[tuple[_Layer, ...], ...]:
+    def layers(block: int) -> tuple[_Layer, ...]:
+        names = (f"layer{stage}.{block}.conv{index}.weight" for index in (1, 2, 3))
+        return tuple(_layer(tensors[name]) for name in names if name in tensors)
+
+    return tuple(filter(None, map(layers, range(len(tensors)))))
+
+
+def _variables(tensors: dict[str, np.ndarray]) -> dict[str, Any]:
+    flat = {}
+    for name, tensor in tensors.items():
+        *path, leaf = re.sub(r"\.(\d)", r"_\1", name).split(".")
+        if tensor.ndim == 4:
+            flat["params", *path, "kernel"] = tensor.transpose(2, 3, 1, 0)
+        elif leaf in _NORM_NAMES and path != ["fc"]:
+            flat[_NORM_NAMES[leaf][0], *path, _NORM_NAMES[leaf][1]] = tensor
+    return jax.device_put(traverse_util.unflatten_dict(flat))
+
+
+def _check_shapes(source: object, module: ResNet, variables: dict[str, Any]) -> None:
+    example = jax.ShapeDtypeStruct((1, module.size, module.size, 3), jnp.float32)
+    needed = jax.eval_shape(functools.partial(module.init, jax.random.key(0)), example)
+    wanted, found = (
+        {(path, leaf.shape) for path, leaf in traverse_util.flatten_dict(tree, sep=".").items()}
+        for tree in (needed, variables)
+    )
+    if wanted != found:
+        raise InputError(
+            f"The weights of {source} do not fit a plain ResNet at {min(wanted ^ found)[0]}; "
+            "save it again with timm."
+        )
