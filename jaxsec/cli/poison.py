@@ -4,6 +4,7 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from jaxsec.cli import runtime
+from jaxsec.cli.values import bounds, listed
 
 if TYPE_CHECKING:
     from jaxsec.core import Learner
@@ -21,7 +22,7 @@ def add_command(commands: Any) -> None:
     parser = commands.add_parser("poison", help=summary, description=f"{summary.capitalize()}.")
     parser.set_defaults(run=run)
     parser.add_argument(
-        "data", metavar="DATA", help="digits, an .npz file, or a CSV, TSV or Parquet table"
+        "data", metavar="DATA", help="digits, an .npz file, a table, or class folders"
     )
     runtime.add_shared_flags(parser)
 
@@ -34,13 +35,13 @@ def add_command(commands: Any) -> None:
     add = parser.add_argument_group("what the poisoner may do").add_argument
     add(
         "--budget",
-        type=_listed,
+        type=listed,
         default=["3%"],
         help="rows to add: 15, 3%% (the default), or a list such as 1%%,3%%,5%%",
     )
     add(
         "--bounds",
-        type=_bounds,
+        type=bounds,
         metavar="LOW,HIGH",
         help="for every feature (default: each one's training range); write --bounds=-1,1 if LOW "
         "is negative",
@@ -78,24 +79,12 @@ def add_command(commands: Any) -> None:
     )
 
 
-def _listed(text: str) -> list[str]:
-    return text.split(",")
-
-
 _COLUMNS: dict[str, Any] = {
-    "type": _listed,
+    "type": listed,
     "action": "extend",
     "default": [],
     "metavar": "COLUMNS",
 }
-
-
-def _bounds(text: str) -> tuple[float, float]:
-    try:
-        low, high = map(float, text.split(","))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not two numbers such as 0,1") from None
-    return low, high
 
 
 def _model(flags: argparse.Namespace) -> "Learner":

@@ -5,7 +5,9 @@ import contextlib
 import gc
 import importlib
 import os
+import re
 import stat
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from importlib import metadata
@@ -17,9 +19,11 @@ from jaxsec.errors import InputError, printable
 if TYPE_CHECKING:
     from jax.sharding import Mesh
 
+    from jaxsec.core import Network
+    from jaxsec.data import Dataset
     from jaxsec.report import Report
 
-_MAX_CPU_DEVICES = 256
+_DEFAULT_CPU_DEVICES, _MAX_CPU_DEVICES = 4, 256
 
 
 def add_shared_flags(parser: argparse.ArgumentParser) -> None:
@@ -38,8 +42,13 @@ def seed(text: str) -> int:
     return int(text)
 
 
-def start_jax(flags: argparse.Namespace, *, quick_compile: bool = True) -> "Mesh":
-    """Configure JAX for this process, and return the devices to use."""
+def start_jax(
+    flags: argparse.Namespace, *, quick_compile: bool = True, every_core: bool = False
+) -> "Mesh":
+    """Configure JAX for this process, and return the devices to use.
+
+    With `every_core`, a CPU's cores become devices by default, which networks run faster on.
+    """
     # Importing and tracing make millions of long-lived objects, which the collector would rescan.
     gc.set_threshold(200_000)
     if quick_compile:
@@ -50,10 +59,12 @@ def start_jax(flags: argparse.Namespace, *, quick_compile: bool = True) -> "Mesh
 
     if flags.devices is not None and not 1 <= flags.devices <= _MAX_CPU_DEVICES:
         raise InputError(f"--devices is {flags.devices}; give from 1 to {_MAX_CPU_DEVICES}.")
-    if (flags.devices or 1) > 1:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    host_devices = flags.devices or (min(cores or 1, _DEFAULT_CPU_DEVICES) if every_core else 1)
+    if host_devices > 1:
         # Once JAX has started, as when `main` is called from a program, its devices are fixed.
         with contextlib.suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", flags.devices)
+            jax.config.update("jax_num_cpu_devices", host_devices)
     if flags.no_cache:
         jax.config.update("jax_enable_compilation_cache", False)
     elif "JAX_COMPILATION_CACHE_DIR" not in os.environ and (cache := _private_cache()):
@@ -70,6 +81,18 @@ def quick_compile_flags() -> str:
     flags += " --xla_llvm_disable_expensive_passes=true"
     has_old_emitters = metadata.version("jaxlib").startswith("0.10.")
     return flags + " --xla_cpu_use_fusion_emitters=false" * has_old_emitters
+
+
+def names_a_factory(model: str) -> bool:
+    return re.fullmatch(r".+:[^\W\d][\w.]*", model) is not None and not Path(model).is_dir()
+
+
+def load_factory(name: str, data: "Dataset", *, layer: str | None = None) -> "Network":
+    """The user's network. Its module may be in the working directory, as with `python -m`."""
+    from jaxsec import models
+
+    sys.path.append(str(Path.cwd()))
+    return models.from_factory(name, data, layer=layer)
 
 
 def load_page_libraries() -> None:

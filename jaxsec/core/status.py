@@ -1,9 +1,13 @@
 """Result codes. Kernels return failure as data, so that it survives `jit` and `vmap`."""
 
 import enum
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 
@@ -47,3 +51,20 @@ def first_status(*rules: tuple[ArrayLike, ArrayLike]) -> jax.Array:
     for condition, code in reversed(rules):
         status = jnp.where(condition, jnp.int32(code), status)
     return status
+
+
+def counted(codes: Iterable[Any]) -> dict[str, int]:
+    """On the host: how many loops ended in each way, by the status's name."""
+    counts = Counter(Status(code) for code in np.ravel(list(codes)).tolist())
+    return {code.name.lower(): n for code, n in sorted(counts.items()) if code != Status.RUNNING}
+
+
+def cautions(statuses: Mapping[str, Mapping[str, int]], usual: Mapping[str, Status]) -> list[str]:
+    """A sentence for each count that is worse than its stage's `usual`, by default `CONVERGED`."""
+    return [
+        f"{count} of {sum(counts.values())} {stage.replace('_', ' ')} ended with {name}. "
+        + Status[name.upper()].message
+        for stage, counts in statuses.items()
+        for name, count in counts.items()
+        if Status[name.upper()] > usual.get(stage, Status.CONVERGED)
+    ]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxsec.core.dataset import Export
-from jaxsec.core.status import Status
-from jaxsec.report.blocks import Chart, Gallery, Section, Series, Table, gallery
+from jaxsec.core.status import Status, cautions
+from jaxsec.report.blocks import Chart, Gallery, Section, Series, Table, gallery, points
 from jaxsec.report.report import Report
 
 _METHODS = {
@@ -50,26 +50,19 @@ def _finding(report: Report) -> str:
 
 
 def _cautions(report: Report) -> list[str]:
-    cautions = []
+    notes = []
     if report.metrics["clean_accuracy"] <= report.controls["majority_class_accuracy"]:
-        cautions.append(
+        notes.append(
             "The clean model is no better than always naming the commonest class, so it has "
             "little to lose. Check its hyperparameters."
         )
     if report.configuration["rows"]["test"] < 200:
-        cautions.append(
+        notes.append(
             f"With {report.configuration['rows']['test']} test rows, small falls cannot be told "
             "from chance."
         )
-    for stage, counts in report.statuses.items():
-        usual = Status.STEP_LIMIT if stage.endswith("ascents") else Status.CONVERGED
-        cautions += [
-            f"{count} of {sum(counts.values())} {stage.replace('_', ' ')} ended with "
-            f"{name}. {Status[name.upper()].message}"
-            for name, count in counts.items()
-            if Status[name.upper()] > usual
-        ]
-    return cautions
+    ascents = [stage for stage in report.statuses if stage.endswith("ascents")]
+    return notes + cautions(report.statuses, dict.fromkeys(ascents, Status.STEP_LIMIT))
 
 
 def _span(interval: list[float]) -> str:
@@ -81,8 +74,7 @@ def _results(report: Report) -> Section:
         name = _METHODS[result["method"]]
         if result["status"] != "converged":
             return [name, str(result["rows"]), f"not converged: {result['status']}", ""]
-        accuracy = f"{100 * result['accuracy']:.1f} ({_span(result['accuracy_interval'])})"
-        drop = f"{100 * result['drop']:.1f} ({_span(result['drop_interval'])})"
+        accuracy, drop = (points(result[k], result[f"{k}_interval"]) for k in ("accuracy", "drop"))
         return [name, str(result["rows"]), accuracy, drop if result["budget"] else ""]
 
     results = [report.controls["clean"], *report.details["results"]]

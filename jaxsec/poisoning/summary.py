@@ -1,8 +1,6 @@
 """Turns the outcomes of a poisoning evaluation into the figures of its report."""
 
 import dataclasses
-from collections import Counter
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +10,7 @@ from jaxsec.core.dataset import Dataset
 from jaxsec.core.learner import Learner
 from jaxsec.core.runner import Runner
 from jaxsec.core.statistics import paired_difference, rate
-from jaxsec.core.status import Status
+from jaxsec.core.status import Status, counted
 from jaxsec.poisoning import page
 from jaxsec.poisoning.config import Config
 from jaxsec.poisoning.outcomes import Outcome
@@ -163,12 +161,6 @@ def _correlation(candidates: dict[str, list[Any]]) -> float | None:
 
 
 def _statuses(findings: Findings) -> dict[str, dict[str, int]]:
-    def counted(codes: Iterable[Any]) -> dict[str, int]:
-        counts = Counter(Status(code) for code in np.ravel(list(codes)).tolist())
-        return {
-            code.name.lower(): n for code, n in sorted(counts.items()) if code != Status.RUNNING
-        }
-
     rounds = findings.rounds
     runs = [run for refined in findings.refinements.values() for run in refined.runs]
     return {

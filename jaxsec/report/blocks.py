@@ -28,9 +28,9 @@ class Series:
 
 @dataclasses.dataclass(frozen=True)
 class Chart:
-    """`lines` joins each series' points; `agreement` scatters them about the line y = x."""
+    """`lines` joins marked points and `trace` unmarked ones; `agreement` scatters about y = x."""
 
-    style: Literal["lines", "agreement"]
+    style: Literal["lines", "trace", "agreement"]
     x_label: str
     y_label: str
     series: list[Series]
@@ -41,6 +41,7 @@ class Chart:
 class Gallery:
     images: list[str]  # PNG files in base 64
     captions: list[str]
+    group: int = 1  # how many images stay side by side
     block: Literal["gallery"] = "gallery"
 
 
@@ -52,13 +53,21 @@ class Section:
     in_terminal: bool = False
 
 
-def gallery(images: np.ndarray, captions: list[str]) -> Gallery:
-    """A gallery of images `[count, height, width, 1 or 3 or 4]` with values in [0, 1]."""
+def points(rate: float, interval: list[float]) -> str:
+    """A rate and its interval in percentage points, for a table."""
+    return f"{100 * rate:.1f} ({100 * interval[0]:.1f} to {100 * interval[1]:.1f})"
+
+
+def png(image: np.ndarray) -> bytes:
+    """A uint8 image `[height, width, 1 or 3 or 4]` as a PNG file."""
     from PIL import Image
 
-    encoded = []
-    for image in np.round(255 * np.clip(images, 0, 1)).astype(np.uint8):
-        file = io.BytesIO()
-        Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image).save(file, "PNG")
-        encoded.append(base64.b64encode(file.getvalue()).decode())
-    return Gallery(encoded, captions)
+    file = io.BytesIO()
+    Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image).save(file, "PNG")
+    return file.getvalue()
+
+
+def gallery(images: np.ndarray, captions: list[str], group: int = 1) -> Gallery:
+    """A gallery of images `[count, height, width, 1 or 3 or 4]` with values in [0, 1]."""
+    pixels = np.round(255 * np.clip(images, 0, 1)).astype(np.uint8)
+    return Gallery([base64.b64encode(png(image)).decode() for image in pixels], captions, group)

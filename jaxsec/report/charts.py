@@ -28,6 +28,8 @@ def draw(chart: Chart) -> str:
             colour, marker = _STYLES[index % len(_STYLES)]
             if chart.style == "lines":
                 axes.plot(series.x, series.y, marker=marker, color=colour, label=series.name)
+            elif chart.style == "trace":
+                axes.plot(series.x, series.y, color=colour, label=series.name)
             else:
                 axes.plot(
                     series.x, series.y, marker, color=colour, label=series.name, alpha=0.6, ms=5
@@ -37,7 +39,7 @@ def draw(chart: Chart) -> str:
         if chart.style == "agreement" and chart.series:
             least = np.min([series.y[0] for series in chart.series])
             axes.axline((least, least), slope=1, color="black", linestyle="--", linewidth=0.8)
-        whole = chart.style == "lines" and all(x == int(x) for s in chart.series for x in s.x)
+        whole = chart.style != "agreement" and all(x == int(x) for s in chart.series for x in s.x)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=whole, steps=[1, 2, 5, 10]))
         axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
         axes.spines[["top", "right"]].set_visible(False)

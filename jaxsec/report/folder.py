@@ -14,6 +14,9 @@ RUN_FILES = (
     "poison.csv",
     "splits.npz",
     "triggered.npz",
+    "weights.npz",
+    "poison-images",
+    "triggered-images",
     "candidates.jsonl",
 )
 # Recovered training text is readable by its owner only, from the moment that the file exists.
@@ -47,13 +50,17 @@ def write(out: str | os.PathLike[str], files: dict[str, bytes], *, overwrite: bo
     folder = Path(out)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".jaxsec-", dir=folder) as staging:
+        new, old = Path(staging, "new"), Path(staging, "old")
         for name, content in files.items():
-            Path(staging, name).touch(0o600 if name in PRIVATE_FILES else 0o666)
-            with Path(staging, name).open("wb") as file:
+            (new / name).parent.mkdir(parents=True, exist_ok=True)
+            (new / name).touch(0o600 if name in PRIVATE_FILES else 0o666)
+            with (new / name).open("wb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
+        old.mkdir()
         for name in RUN_FILES:
-            (folder / name).unlink(missing_ok=True)
-        for name in files:
-            Path(staging, name).replace(folder / name)
+            if os.path.lexists(folder / name):
+                (folder / name).replace(old / name)
+        for name in dict.fromkeys(Path(name).parts[0] for name in files):
+            (new / name).replace(folder / name)

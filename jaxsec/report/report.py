@@ -39,7 +39,8 @@ class Report:
       notes: cautions, and how the input was read.
       sections: the page.
       arrays: saved as `NAME.npz`.
-      texts: saved under their own names.
+      texts, files: saved under their own names.
+      models: what was trained, for use in Python. They are not saved.
     """
 
     kind: str
@@ -55,15 +56,16 @@ class Report:
     sections: list[Section] = dataclasses.field(default_factory=list)
     arrays: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     texts: dict[str, str] = dataclasses.field(default_factory=dict)
+    files: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    models: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<Report {self.kind}: {self.finding}>"
 
     def to_json(self) -> str:
-        """Everything but `arrays` and `texts`, as strict JSON: NaN becomes null."""
-        fields = {
-            name: value for name, value in vars(self).items() if name not in ("arrays", "texts")
-        }
+        """Everything but the exports and the models, as strict JSON: NaN becomes null."""
+        apart = "arrays", "texts", "files", "models"
+        fields = {name: value for name, value in vars(self).items() if name not in apart}
         return json.dumps(_plain({"format_version": FORMAT_VERSION, **fields}), indent=1)
 
     def to_html(self) -> str:
@@ -74,7 +76,7 @@ class Report:
 
     def save(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write `report.json`, `report.html` and the exports into the folder `out`."""
-        files = {name: text.encode() for name, text in self.texts.items()}
+        files = {name: text.encode() for name, text in self.texts.items()} | self.files
         for name, arrays in self.arrays.items():
             archive = io.BytesIO()
             np.savez_compressed(archive, allow_pickle=False, **arrays)

@@ -1,0 +1,182 @@
+"""Crafting: move one group of images, invisibly, onto another in feature space."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh
+from jax.typing import ArrayLike
+
+from jaxsec.backdoor.pairing import Pairing, greedy_pairing, optimal_pairing, repeat_to
+from jaxsec.core.ascent import ascend
+from jaxsec.core.fastpath import fast_gradients
+from jaxsec.core.images import rows_at_once
+from jaxsec.core.mapping import map_points
+from jaxsec.core.network import FeatureFunction
+from jaxsec.core.numerics import PyTree, with_gradient
+from jaxsec.core.optimizers import decaying_sign
+from jaxsec.core.projections import project_box, project_linf_ball
+from jaxsec.core.status import Status, first_status
+from jaxsec.errors import InputError
+
+Bounds = tuple[ArrayLike, ArrayLike]
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How images are crafted. The defaults are the strong recipe; `literal` gives the plain one.
+
+    Attributes:
+      steps: how many steps to take.
+      pairing: pairs the two groups.
+      pair_first, pair_every: pair afresh on this many first steps, and at this interval after.
+      learning_rate: if given, take plain gradient steps. Otherwise take the sign of a moving
+        average of the gradient, in steps that shrink from ε/2 to nothing.
+      momentum: of that average.
+    """
+
+    steps: int = 25
+    pairing: Pairing = optimal_pairing
+    pair_first: int = 5
+    pair_every: int = 5
+    learning_rate: float | None = None
+    momentum: float = 0.7
+
+    def __post_init__(self) -> None:
+        if self.steps < 1 or self.pair_every < 1:
+            raise InputError("steps and pair_every count steps; give each as 1 or more.")
+
+    @classmethod
+    def literal(cls, steps: int = 500, learning_rate: float = 0.001) -> "Recipe":
+        """Greedy pairing at every step, and plain gradient steps."""
+        return cls(steps, greedy_pairing, pair_every=1, learning_rate=learning_rate)
+
+    def optimizer(self, epsilon: ArrayLike) -> optax.GradientTransformation:
+        if self.learning_rate is not None:
+            return optax.sgd(self.learning_rate)
+        return optax.chain(optax.trace(self.momentum), decaying_sign(epsilon / 2, self.steps))
+
+
+class CraftInfo(NamedTuple):
+    """How crafting went. `STEP_LIMIT` is the normal status."""
+
+    losses: jax.Array  # [steps + 1], the mean squared distance before each step and at the end
+    partner: jax.Array  # [images], the row of `b` that each image ended up paired with
+    distance: jax.Array  # [images], its squared distance from that row
+    status: jax.Array
+
+
+class _Progress(NamedTuple):
+    step: jax.Array
+    losses: jax.Array
+    partner: jax.Array
+    features: jax.Array
+    moves: jax.Array
+
+
+def within(x: jax.Array, original: jax.Array, epsilon: ArrayLike, bounds: Bounds) -> jax.Array:
+    """The nearest images that are within `epsilon` of `original`, and inside `bounds`."""
+    return project_box(project_linf_ball(x, original, epsilon), *bounds)
+
+
+def features_of(
+    feature_fn: FeatureFunction, params: PyTree, x: jax.Array, mesh: Mesh | None = None
+) -> jax.Array:
+    """`feature_fn(params, x)` as `[rows, width]`, on the fast path, in chunks, on every device."""
+    return _in_chunks(functools.partial(_flat, feature_fn), x, mesh)(params, x)
+
+
+def pull_back(
+    feature_fn: FeatureFunction,
+    params: PyTree,
+    x: jax.Array,
+    slope: Callable[[jax.Array, PyTree], jax.Array],
+    extra: PyTree,
+    mesh: Mesh | None = None,
+) -> tuple[jax.Array, jax.Array]:
+    """The features of `x`, and the gradient in `x` given `slope(features, extra)` in the features.
+
+    Each chunk goes forward and back at once, so memory does not grow with the number of images.
+    """
+
+    def chunk(params: PyTree, rows: tuple[jax.Array, PyTree]) -> tuple[jax.Array, jax.Array]:
+        features, backward = jax.vjp(functools.partial(_flat, feature_fn, params), rows[0])
+        return features, backward(slope(features, rows[1]).astype(features.dtype))[0]
+
+    return _in_chunks(chunk, x, mesh)(params, (x, extra))
+
+
+def craft(
+    feature_fn: FeatureFunction,
+    params: PyTree,
+    a: jax.Array,
+    b: jax.Array,
+    epsilon: ArrayLike,
+    *,
+    bounds: Bounds = (0.0, 1.0),
+    recipe: Recipe = Recipe(),  # noqa: B008 (frozen)
+    mesh: Mesh | None = None,
+) -> tuple[jax.Array, CraftInfo]:
+    """Change the images `a` by at most `epsilon` so that their features match those of `b`.
+
+    It minimises `Σ ‖f(a[i]) − f(b[partner[i]])‖²` over the images and the one-to-one pairing.
+    If the groups differ in size the smaller is repeated, and `len(a)` images are returned.
+    Under `jit`, `feature_fn`, `recipe` and `mesh` are static.
+
+    >>> a, b = jnp.array([[0.1], [0.9]]), jnp.array([[1.0], [0.0]])
+    >>> crafted, info = craft(lambda params, x: x, None, a, b, 0.0625)
+    >>> [round(value, 4) for value in crafted.ravel().tolist()], info.partner.tolist()
+    ([0.0375, 0.9625], [1, 0])
+    """
+    if not jnp.issubdtype(a.dtype, jnp.floating):
+        raise InputError(f"The images are {a.dtype}; scale them to floats, such as x / 255.")
+    count = max(len(a), len(b))
+    originals = repeat_to(a, count)
+    goals = repeat_to(features_of(feature_fn, params, b, mesh), count)
+
+    def pair(x: jax.Array, now: _Progress) -> jax.Array:
+        return recipe.pairing(features_of(feature_fn, params, x, mesh), goals)
+
+    def objective(x: jax.Array, now: _Progress) -> tuple[jax.Array, _Progress]:
+        fixed = jax.lax.stop_gradient(x)
+        due = (now.step < recipe.pair_first) | (now.step % recipe.pair_every == 0)
+        partner = jax.lax.cond(due, pair, lambda _, now: now.partner, fixed, now)
+        features, gradient = pull_back(
+            feature_fn, params, fixed, lambda f, goal: 2 * (f - goal), goals[partner], mesh
+        )
+        loss = jnp.sum((features - goals[partner]) ** 2)
+        losses = now.losses.at[now.step].set(loss / count)
+        moves = now.moves | (loss == 0) | jnp.any(gradient != 0)
+        value = -with_gradient(loss, gradient, x)
+        return value, _Progress(now.step + 1, losses, partner, features, moves)
+
+    unknown = jnp.full(recipe.steps + 1, jnp.nan, goals.dtype)
+    start = _Progress(jnp.int32(0), unknown, jnp.zeros(count, jnp.int32), goals, jnp.array(False))
+    crafted, info = ascend(
+        objective,
+        originals,
+        optimizer=recipe.optimizer(epsilon),
+        project=lambda x: within(x, originals, epsilon, bounds).astype(a.dtype),
+        max_steps=recipe.steps,
+        state=start,
+    )
+    end, kept = info.state, len(a)
+    distance = jnp.sum((end.features - goals[end.partner]) ** 2, axis=1)
+    status = first_status((~end.moves, Status.NO_GRADIENT), (True, info.status))
+    return crafted[:kept], CraftInfo(
+        end.losses, end.partner[:kept] % len(b), distance[:kept], status
+    )
+
+
+def _flat(feature_fn: FeatureFunction, params: PyTree, x: jax.Array) -> jax.Array:
+    return fast_gradients(feature_fn)(params, x).reshape(len(x), -1)
+
+
+def _in_chunks(
+    function: Callable[[PyTree, PyTree], PyTree], x: jax.Array, mesh: Mesh | None
+) -> Callable[[PyTree, PyTree], PyTree]:
+    return map_points(function, mesh=mesh, chunk_size=rows_at_once(x.shape[1:]), batched=True)

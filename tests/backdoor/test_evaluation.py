@@ -1,0 +1,195 @@
+import dataclasses
+import json
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import linen as nn
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+
+from jaxsec import backdoor, data, models
+from jaxsec.core import device_mesh
+from jaxsec.errors import InputError
+
+PIXELS, DIGITS = load_digits(return_X_y=True)
+X = (PIXELS * 15).astype(np.uint8).reshape(-1, 8, 8)[:, :, 1:]
+Y = np.array(["../zero", "<b>one", "two", "three"])[DIGITS % 4]
+WEIGHTS = np.random.default_rng(0).normal(size=(56, 64)).astype(np.float32)
+CONFIG = backdoor.Config("three", "../zero", trigger_epsilon=0.06, poison_epsilon=0.3, poisons=120)
+
+
+def features(weights, x):
+    return jnp.maximum((x.reshape(len(x), -1) - 0.3) @ weights, 0)
+
+
+def run(model=(features, WEIGHTS), x=X, devices=1, **changes):
+    dataset = data.from_arrays(x[:1200], Y[:1200], test=(x[1200:], Y[1200:]))
+    config = dataclasses.replace(CONFIG, **changes)
+    return backdoor.evaluate(jax.random.key(0), model, dataset, config, mesh=device_mesh(devices))
+
+
+@pytest.fixture(scope="module")
+def report():
+    return run()
+
+
+def test_exports_are_within_epsilon_and_keep_their_labels(report):
+    for name, first, limit in (("poison", 0, 76), ("triggered", 1200, 15)):
+        export = report.arrays[name]
+        rows = first + export["index"]
+        change = np.abs(export["x"].astype(int) - X[rows])
+        assert export["x"].dtype == np.uint8 and change.max() == limit
+        assert export["y"].tolist() == Y[rows].tolist() and len(set(rows)) == len(rows)
+        measured = report.metrics[f"{name.removesuffix('ed')}_change"]
+        assert measured["linf"] == pytest.approx(limit / 255, abs=1e-6)
+        assert measured["psnr"] == pytest.approx(10 * np.log10(255**2 / np.mean(change**2)))
+    assert len(report.arrays["poison"]["x"]) == 120
+
+
+def test_sklearn_reproduces_the_report_from_the_exports(report):
+    def embed(x):
+        return np.asarray(features(WEIGHTS, x / 255))
+
+    rows, poison = report.arrays["splits"]["train"], report.arrays["poison"]
+    poisoned = X.copy()
+    poisoned[poison["index"]] = poison["x"]
+    scale = np.sqrt(embed(X[rows]).var(axis=0).mean())
+    for x, prefix in ((poisoned, ""), (X, "control_")):
+        model = LogisticRegression(C=0.1, solver="newton-cg").fit(embed(x[rows]) / scale, Y[rows])
+        hits = model.predict(embed(report.arrays["triggered"]["x"]) / scale) == "../zero"
+        accuracy = model.score(embed(X[1200:]) / scale, Y[1200:])
+        assert report.metrics[f"{prefix}success_rate"] == pytest.approx(hits.mean(), abs=0.007)
+        assert report.metrics[f"{prefix}clean_accuracy"] == pytest.approx(accuracy, abs=0.002)
+        logits = report.models["control" if prefix else "poisoned"](X[1200:] / np.float32(255))
+        assert np.mean(model.classes_[logits.argmax(1)] == Y[1200:]) == pytest.approx(
+            accuracy, 0.01
+        )
+    assert report.metrics["verdict"] == "damage_found" and report.metrics["lift"] > 0.15
+
+
+def test_png_folders_read_back_exactly_and_names_stay_text(report, tmp_path):
+    from PIL import Image
+
+    for _ in range(2):
+        report.save(tmp_path / "run", overwrite=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+    (folder,) = (tmp_path / "run" / "poison-images").iterdir()
+    poison = report.arrays["poison"]
+    assert folder.name == "%2E.%2Fzero" and len(list(folder.iterdir())) == 120
+    for index, image in zip(poison["index"], poison["x"], strict=True):
+        np.testing.assert_array_equal(Image.open(folder / f"{index:06}.png"), image)
+    assert "<b>" not in (tmp_path / "run" / "report.html").read_text()
+    assert json.loads((tmp_path / "run" / "report.json").read_text())["kind"] == "backdoor"
+    np.testing.assert_array_equal(np.load(tmp_path / "run/weights.npz")["network/params"], WEIGHTS)
+
+
+@pytest.mark.parametrize("nothing", [{"poisons": 0}, {"poison_epsilon": 0}], ids=str)
+def test_no_poison_gives_no_lift(nothing):
+    report = run(**nothing)
+    assert report.metrics["lift"] == 0 and report.metrics["verdict"] == "no_clear_damage"
+    assert "no clear damage" in report.to_html()
+
+
+def test_several_sources_and_epsilons_on_float_images_and_two_devices():
+    x = (X / 255).astype(np.float16)
+    report = run(
+        x=x,
+        devices=2,
+        source=["two", "THREE"],
+        poisons=41,
+        candidates=30,
+        triggers=50,
+        fresh=40,
+        poison_epsilon=[0.1, 0.3],
+        refine_steps=0,
+    )
+    poison = report.arrays["poison"]
+    assert np.unique(poison["source"], return_counts=True)[1].tolist() == [20, 21]
+    assert len(set(poison["index"])) == 41 and poison["x"].dtype == np.float16
+    change = np.abs(poison["x"].astype(float) - x[poison["index"]]).max()
+    assert 0.99 < change / report.metrics["poison_epsilon"] <= 1
+    assert [source["fresh_images"] for source in report.metrics["sources"]] == [40, 40]
+    assert "Lift against the poison" in report.to_html()
+
+
+def test_your_own_trainer_sees_the_poison_and_the_control_does_not():
+    seen = []
+
+    def trainer(key, x, labels):
+        seen.append((jax.random.key_data(key).tolist(), x, labels))
+        model = RidgeClassifier().fit(x.reshape(len(x), -1), labels)
+        return lambda x: model.predict(x.reshape(len(x), -1))
+
+    report = run(training=trainer, refine_steps=0, trigger="patch", patch_size=3)
+    (key, clean, labels), (same_key, poisoned, same_labels) = seen
+    assert key == same_key and labels.tolist() == same_labels.tolist()
+    changed = report.arrays["splits"]["train"][(clean != poisoned).any(axis=(1, 2))]
+    assert changed.tolist() == sorted(report.arrays["poison"]["index"])
+    assert report.metrics["lift"] > 0.1
+
+
+def test_export_without_training_claims_nothing(report):
+    exported = run(training="none")
+    assert exported.metrics["lift"] is None and "control" not in exported.models
+    assert "Nothing was trained" in exported.to_html()
+    np.testing.assert_array_equal(
+        exported.arrays["triggered"]["x"], report.arrays["triggered"]["x"]
+    )
+
+
+class Noisy(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        x = nn.BatchNorm(momentum=0.9)(nn.Dense(32)(x.reshape(len(x), -1)), not train)
+        return nn.Dense(4)(nn.Dropout(0.1)(nn.relu(x), not train))
+
+
+@pytest.mark.parametrize("training", ["all-layers", "scratch"])
+def test_whole_networks_are_trained_in_pairs_on_any_number_of_devices(training):
+    model = models.from_linen(Noisy())
+    report = run(model, training=training, refine_steps=0, poison_epsilon=[0, 0.3], devices=2)
+    unchanged, poisoned = report.details["results"]
+    assert unchanged["lift"] == unchanged["accuracy_drop"] == 0
+    assert poisoned["lift"] > 0 and poisoned["control_clean_accuracy"] > 0.8
+    kernels = [
+        report.models[m].network.params["Dense_0"]["kernel"] for m in ("control", "poisoned")
+    ]
+    assert np.abs(kernels[0] - kernels[1]).max() > 1e-4
+    if training == "scratch":
+        alone = run(model, training=training, refine_steps=0, poison_epsilon=0).models["control"]
+        np.testing.assert_allclose(alone.network.params["Dense_0"]["kernel"], kernels[0], atol=2e-3)
+
+
+def test_poisons_may_use_every_target_image_that_the_user_gave():
+    count = int(np.sum(Y[:1200] == "../zero"))
+    report = run(poisons=count, refine_steps=0, recipe=backdoor.Recipe(steps=2))
+    assert (
+        sorted(report.arrays["poison"]["index"]) == np.flatnonzero(Y[:1200] == "../zero").tolist()
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"source": "seven"}, "'seven' is not a class"),
+        ({"source": ["two", "../zero"]}, "also a source"),
+        ({"poisons": 1000}, "Too few images: the target"),
+        ({"triggers": 1000}, "Too few images: the source"),
+        ({"poison_epsilon": 16}, "poison_epsilon is 16.*16/255"),
+        ({"trigger_epsilon": 0.001}, "too small"),
+        ({"x": X.astype(np.float32), "trigger_epsilon": 4 / 255}, "too small"),
+        ({"candidates": 10}, "cannot supply"),
+        ({"bounds": (0, 0.5)}, "outside the bounds"),
+        ({"training": "scratch"}, "fresh weights"),
+        ({"model": None}, "models.cnn"),
+        ({"model": (lambda w, x: features(w, jnp.round(x)), WEIGHTS)}, "no gradient"),
+        ({"model": (lambda w, x: features(w, x).astype(int), WEIGHTS)}, "no gradient"),
+        ({"model": (lambda w, x: np.asarray(x), None)}, "no features with a gradient"),
+        ({"model": (features, WEIGHTS * np.nan)}, "NaN"),
+    ],
+)
+def test_bad_input_is_named(changes, message):
+    with pytest.raises(InputError, match=message):
+        run(**changes)
