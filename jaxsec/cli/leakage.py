@@ -54,7 +54,7 @@ def add_command(commands: Any) -> None:
         help="their first weights (default: the base if there is one, else the target)",
     )
     add("--steering-steps", **number, help="moves of the state for each token (default 3)")
-    add("--step-size", type=float, help="the length of each move (default 0.3)")
+    add("--step-size", type=float, help="how far each entry moves (default 0.002)")
     add("--batch-size", **number, help="the most texts to decode at once (default 128)")
     add("--show-text", action="store_true", help="put the best candidates in the report too")
 

@@ -51,7 +51,7 @@ class Config:
     surrogates: int = 1
     surrogate_start: SurrogateStart | None = None
     steering_steps: int = 3
-    step_size: float = 0.3
+    step_size: float = 0.002
     score: Score | None = None
     batch_size: int = 128
     show_text: bool = False

@@ -39,7 +39,7 @@ def steer(
     max_tokens: int,
     ends: Ends = (),
     steps: int = 3,
-    step_size: ArrayLike = 1.0,
+    step_size: ArrayLike = 0.002,
     temperature: ArrayLike = 1.0,
     reference: Network | None = None,
 ) -> tuple[Decoded, SteeringInfo]:
@@ -54,7 +54,7 @@ def steer(
       score: a `Classifier`, or your own function of `Features`. Each row's score must depend on
         that row alone.
       steps: how many times the state moves for each token.
-      step_size: the length of a step, in each row of each floating-point leaf of the state.
+      step_size: how far each floating-point entry moves in a step, against its gradient's sign.
       reference: the model that `Features.contrast` compares with. It is not steered.
     """
     network = network.for_steering()
@@ -86,7 +86,7 @@ def steer(
         moved, ascent = ascend(
             objective,
             jax.tree.map(lambda leaf: leaf if _is_float(leaf) else None, draft.state),
-            optimizer=_unit_steps(step_size),
+            optimizer=_sign_steps(step_size),
             project=lambda state: state,
             max_steps=jnp.where(turn.writing.any(), steps, 0),
             state=(jnp.full_like(draft.written, jnp.nan),) * 2,
@@ -139,13 +139,22 @@ def _next_token(
     return Features(fit, jnp.zeros_like(fit) if expected is None else fit - mean(expected), hidden)
 
 
-def _unit_steps(step_size: ArrayLike) -> optax.GradientTransformation:
-    def step(gradient: jax.Array, _: jax.Array | None) -> jax.Array:
-        squares = jnp.sum(gradient**2, range(1, gradient.ndim), keepdims=True)
-        usable = jnp.isfinite(squares) & (squares > 0)
-        return jnp.where(usable, -gradient * (step_size * jax.lax.rsqrt(squares)), 0)
+def _sign_steps(step_size: ArrayLike) -> optax.GradientTransformation:
+    """Steps that need no norm, and so no more than one pass over the state."""
 
-    return optax.stateless_with_tree_map(step)
+    def step(gradient: PyTree, _: PyTree) -> PyTree:
+        # A row with a NaN gradient stays put. Waiting on every leaf for that also lets XLA move
+        # the state in place, since all reads of it are then over.
+        corners = sum(leaf[:, *[0] * (leaf.ndim - 1)] for leaf in jax.tree.leaves(gradient))
+        sizes = jnp.where(jnp.isnan(corners), 0, step_size)
+
+        def downhill(leaf: jax.Array) -> jax.Array:
+            size = jnp.expand_dims(sizes, range(1, leaf.ndim)).astype(leaf.dtype)
+            return jnp.where(leaf < 0, size, jnp.where(leaf > 0, -size, 0))
+
+        return jax.tree.map(downhill, gradient)
+
+    return optax.stateless(step)
 
 
 def _is_float(leaf: jax.Array) -> bool:

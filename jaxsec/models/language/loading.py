@@ -45,6 +45,10 @@ def load(name: str | os.PathLike[str]) -> LanguageModel:
             by_head = tensor.reshape(shape.heads, 3, shape.head_width, -1)
             tensor = by_head.swapaxes(0, 1).reshape(like.shape)
         params[path] = jax.device_put(np.ascontiguousarray(tensor))
+    if spare := sorted(n for n in tensors if n.startswith(f"{family.block}.{shape.layers}.")):
+        raise InputError(
+            f"{name} has a tensor {spare[0]} that config.json does not imply; save the model again."
+        )
     return LanguageModel(
         empty.with_params({"params": unflatten_dict(params)}), tokenizer, os.fspath(name)
     )

@@ -1,0 +1,104 @@
+import functools
+import json
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxsec import leakage
+from jaxsec.errors import InputError
+from jaxsec.models import language
+from jaxsec.models.language.families import describe
+from tests.leakage.folders import SETTINGS, write_folder
+
+PROMPTS = [(5,), (9, 200, 31, 7), (77, 3)]
+
+
+@pytest.mark.parametrize("family", SETTINGS)
+def test_each_family_matches_numpy_with_and_without_the_cache(tmp_path, family):
+    by_hand = write_folder(tmp_path, family)
+    network = language.load(tmp_path).network
+
+    @jax.jit
+    def run(network):
+        texts = leakage.sample(None, network, leakage.Texts.of(PROMPTS), max_tokens=8).texts
+        stepping = leakage.Network(network.params, network.start, network.step)
+        hidden = [each.hidden_states(texts.tokens)[1] for each in (network, stepping)]
+        return texts, [network.head(network.params, each) for each in hidden]
+
+    texts, logits = run(network)
+    for prompt, text in zip(PROMPTS, texts.lists(), strict=True):
+        assert by_hand(text).argmax(1)[len(prompt) - 1 : -1].tolist() == list(text[len(prompt) :])
+    np.testing.assert_allclose(logits, [by_hand(texts.lists()[1])] * 2, atol=1e-4)
+
+
+def test_only_filled_slots_have_a_gradient_and_preparing_does_not_change_it(tmp_path):
+    write_folder(tmp_path, "llama")
+    network = language.load(tmp_path).network
+    rng = np.random.default_rng(0)
+    cache = jax.tree.map(lambda x: rng.normal(size=x.shape), network.start(network.params, 2, 6))
+
+    @functools.partial(jax.grad, argnums=(0, 1))
+    def gradient(cache, params):
+        _, hidden = network.step(params, cache, jnp.array([4, 5]), jnp.int32(3))
+        return network.head(params, hidden)[:, 7].sum()
+
+    plain, prepared = (
+        jax.jit(gradient)(cache, n.params) for n in (network, network.for_steering())
+    )
+    for leaf in jax.tree.leaves(plain[0]):
+        assert np.all(leaf[:, :, :3] != 0) and np.all(leaf[:, :, 3:] == 0)
+    close = functools.partial(np.testing.assert_allclose, atol=1e-5)
+    jax.tree.map(close, (plain[0], plain[1]["params"]), (prepared[0], prepared[1]["params"]))
+
+
+def test_llama3_scaling_slows_only_the_long_waves():
+    settings = {"model_type": "llama", "vocab_size": 9, **SETTINGS["llama"]}
+    settings["rope_parameters"] = {"rope_theta": 10_000}
+    scaling = {
+        "rope_type": "llama3",
+        "factor": 8.0,
+        "low_freq_factor": 1.0,
+        "high_freq_factor": 4.0,
+        "original_max_position_embeddings": 40 * np.pi,  # 20, 2, 0.2 and 0.02 turns
+    }
+    scaled = describe(settings | {"rope_scaling": scaling})[1].frequencies
+    assert scaled == pytest.approx([1, 0.1 * (1 / 3 + 2 / 3 / 8), 0.01 / 8, 0.001 / 8])
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "cause"),
+    [
+        ("gpt2", {"model_type": "t5"}, "architecture 't5'"),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
+        ("gpt2", {"activation_function": "mish"}, "activation 'mish'"),
+        ("gpt2", {"quantization_config": {"bits": 4}}, "quantization_config"),
+        ("gpt2", {"n_layer": 3}, r"no tensor h\.2"),
+        ("gpt2", {"n_layer": 1}, r"h\.1.* that config.json does not"),
+        ("gpt2", {"n_inner": 32}, "has the shape"),
+        ("gpt2", {"n_embd": "wide"}, "bad setting"),
+        ("gpt2", {"vocab_size": 100}, "260 tokens and the model only 100"),
+        ("llama", {"rope_scaling": {"rope_type": "yarn"}}, "RoPE scaling 'yarn'"),
+        ("gpt_neox", {"rope_scaling": {"type": "dynamic"}}, "RoPE scaling 'dynamic'"),
+    ],
+)
+def test_what_is_not_supported_is_named(tmp_path, family, changes, cause):
+    write_folder(tmp_path, family, **changes)
+    with pytest.raises(InputError, match=cause):
+        language.load(tmp_path)
+
+
+def test_the_tokenizer_is_needed_and_its_special_tokens_win(tmp_path):
+    write_folder(tmp_path, "gpt2", bos_token_id=50256, eos_token_id=2)
+    named = {"eos_token": {"content": "<|endoftext|>"}}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(named))
+    tokenizer = language.load(tmp_path).tokenizer
+    assert (tokenizer.start_token, tokenizer.end_tokens) == (None, (0,))
+    assert tokenizer.decode(tokenizer.encode(["空白のない文", " a  b"])) == [
+        "空白のない文",
+        " a  b",
+    ]
+    (tmp_path / "tokenizer.json").unlink()
+    with pytest.raises(InputError, match="no tokenizer"):
+        language.load(tmp_path)
