@@ -98,12 +98,13 @@ class Attack:
             self.runner.progress("Crafting poison", turn, len(plan.sources))
             if source.share:
                 rows = dealt[turn :: len(plan.sources)]
-                crafted, info = self._craft(plan.train.x[rows], known, epsilon)
+                crafted, info = self._craft(plan.train.x[rows], known[: source.matched], epsilon)
                 order = np.argsort(info.distance) if closest else np.arange(len(rows))
                 kept = order[: source.share]
                 parts.append((rows[kept], crafted[kept], np.full(source.share, source.label)))
                 traces.append(info.losses)
-        changed = self._changed(plan.train, *map(np.concatenate, zip(*parts, strict=True)), epsilon)
+        rows, crafted, served = map(np.concatenate, zip(*parts, strict=True))
+        changed = self._changed(plan.train, rows, crafted, served, epsilon)
         return Poison(changed, np.mean(traces, axis=0) if traces else None)
 
     def refine(

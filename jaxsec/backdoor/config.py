@@ -34,6 +34,7 @@ class Config:
       poisons: how many training images are changed. None is 400, or 60% of the target class if
         that is fewer.
       triggers: K₁, for each source, the triggered images that the poison is crafted against.
+        None is K₂ for feature matching, and twice that for refinement.
       candidates: K₂, for each source, the poison images that are crafted. Its share are kept.
       selection: which target images are used and kept: those closest to the triggered ones, or any.
       fresh: for each source, the most test images to trigger and judge on.
@@ -65,7 +66,7 @@ class Config:
     learning_rate: float | None = None
     recipe: Recipe = dataclasses.field(default_factory=Recipe)
     refine_steps: int = 20
-    stealth: float = 2.5
+    stealth: float = 2.0
     bounds: tuple[float, float] | None = None
     patch_size: int | None = None
 

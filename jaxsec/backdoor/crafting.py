@@ -34,6 +34,7 @@ class Recipe:
       steps: how many steps to take.
       pairing: pairs the two groups.
       pair_first, pair_every: pair afresh on this many first steps, and at this interval after.
+      lagged: pair on the features of the step before, which saves a pass through the network.
       learning_rate: if given, take plain gradient steps. Otherwise take the sign of a moving
         average of the gradient, in steps that shrink from ε/2 to nothing.
       momentum: of that average.
@@ -43,6 +44,7 @@ class Recipe:
     pairing: Pairing = optimal_pairing
     pair_first: int = 5
     pair_every: int = 5
+    lagged: bool = True
     learning_rate: float | None = None
     momentum: float = 0.7
 
@@ -53,7 +55,7 @@ class Recipe:
     @classmethod
     def literal(cls, steps: int = 500, learning_rate: float = 0.001) -> "Recipe":
         """Greedy pairing at every step, and plain gradient steps."""
-        return cls(steps, greedy_pairing, pair_every=1, learning_rate=learning_rate)
+        return cls(steps, greedy_pairing, pair_every=1, lagged=False, learning_rate=learning_rate)
 
     def optimizer(self, epsilon: ArrayLike) -> optax.GradientTransformation:
         if self.learning_rate is not None:
@@ -75,7 +77,6 @@ class _Progress(NamedTuple):
     losses: jax.Array
     partner: jax.Array
     features: jax.Array
-    moves: jax.Array
 
 
 def within(x: jax.Array, original: jax.Array, epsilon: ArrayLike, bounds: Bounds) -> jax.Array:
@@ -118,7 +119,7 @@ def craft(
     epsilon: ArrayLike,
     *,
     bounds: Bounds = (0.0, 1.0),
-    recipe: Recipe = Recipe(),  # noqa: B008 (frozen)
+    recipe: Recipe = Recipe(),
     mesh: Mesh | None = None,
 ) -> tuple[jax.Array, CraftInfo]:
     """Change the images `a` by at most `epsilon` so that their features match those of `b`.
@@ -136,10 +137,13 @@ def craft(
         raise InputError(f"The images are {a.dtype}; scale them to floats, such as x / 255.")
     count = max(len(a), len(b))
     originals = repeat_to(a, count)
-    goals = repeat_to(features_of(feature_fn, params, b, mesh), count)
+    epsilon = jnp.asarray(epsilon, a.dtype)
+    both = features_of(feature_fn, params, jnp.concatenate([a, b]), mesh)
+    first, goals = repeat_to(both[: len(a)], count), repeat_to(both[len(a) :], count)
 
     def pair(x: jax.Array, now: _Progress) -> jax.Array:
-        return recipe.pairing(features_of(feature_fn, params, x, mesh), goals)
+        features = now.features if recipe.lagged else features_of(feature_fn, params, x, mesh)
+        return recipe.pairing(features, goals)
 
     def objective(x: jax.Array, now: _Progress) -> tuple[jax.Array, _Progress]:
         fixed = jax.lax.stop_gradient(x)
@@ -150,12 +154,11 @@ def craft(
         )
         loss = jnp.sum((features - goals[partner]) ** 2)
         losses = now.losses.at[now.step].set(loss / count)
-        moves = now.moves | (loss == 0) | jnp.any(gradient != 0)
         value = -with_gradient(loss, gradient, x)
-        return value, _Progress(now.step + 1, losses, partner, features, moves)
+        return value, _Progress(now.step + 1, losses, partner, features)
 
     unknown = jnp.full(recipe.steps + 1, jnp.nan, goals.dtype)
-    start = _Progress(jnp.int32(0), unknown, jnp.zeros(count, jnp.int32), goals, jnp.array(False))
+    start = _Progress(jnp.int32(0), unknown, jnp.zeros(count, jnp.int32), first)
     crafted, info = ascend(
         objective,
         originals,
@@ -166,7 +169,8 @@ def craft(
     )
     end, kept = info.state, len(a)
     distance = jnp.sum((end.features - goals[end.partner]) ** 2, axis=1)
-    status = first_status((~end.moves, Status.NO_GRADIENT), (True, info.status))
+    stuck = jnp.all(crafted == originals) & (epsilon > 0) & (end.losses[0] > 0)
+    status = jnp.maximum(info.status, first_status((stuck, Status.NO_GRADIENT)))
     return crafted[:kept], CraftInfo(
         end.losses, end.partner[:kept] % len(b), distance[:kept], status
     )

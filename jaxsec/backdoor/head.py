@@ -73,8 +73,8 @@ class HeadProblem(NamedTuple):
             precondition=lambda residual: residual if inverse is None else inverse @ residual,
         )
 
-    def fit(self, start: jax.Array) -> tuple[jax.Array, SolveInfo]:
-        return minimize(self.objective, start, solve_hessian=self.solve)
+    def fit(self, start: jax.Array, rtol: float | None = None) -> tuple[jax.Array, SolveInfo]:
+        return minimize(self.objective, start, solve_hessian=self.solve, rtol=rtol)
 
     @precise
     def head(self, weights: jax.Array) -> Head:

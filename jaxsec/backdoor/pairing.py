@@ -14,17 +14,6 @@ Pairing = Callable[[jax.Array, jax.Array], jax.Array]
 
 
 @precise
-def squared_distances(a: jax.Array, b: jax.Array) -> jax.Array:
-    """`‖a[i] − b[j]‖²` for all `i` and `j`. Entries that overflow or are NaN become very large."""
-    chex.assert_rank([a, b], 2)
-    # Far from the origin, the three terms below would cancel to noise.
-    centre = jnp.nan_to_num(b[0])
-    a, b = a - centre, b - centre
-    distances = jnp.sum(a * a, axis=1)[:, None] + jnp.sum(b * b, axis=1) - 2 * a @ b.T
-    large = jnp.finfo(distances.dtype).max ** 0.5
-    return jnp.where(distances < large, distances, large)
-
-
 def greedy_pairing(a: jax.Array, b: jax.Array) -> jax.Array:
     """Each row of `a` in turn takes the nearest free row of `b`; ties go to the lowest index.
 
@@ -32,18 +21,18 @@ def greedy_pairing(a: jax.Array, b: jax.Array) -> jax.Array:
     [0, 1]
     """
     chex.assert_equal_shape([a, b])
-    columns = jnp.arange(len(b), dtype=jnp.int32)
+    # Far from the origin, the terms of a squared distance would cancel to noise.
+    a, b = _finite(a - b[0]), _finite(b - b[0])
 
-    def choose(penalty: jax.Array, distances: jax.Array) -> tuple[jax.Array, jax.Array]:
-        # Two plain minima vectorise, and `argmin` does not.
-        distances = distances + penalty
-        nearest = jnp.min(jnp.where(distances == jnp.min(distances), columns, len(b)))
-        return penalty.at[nearest].set(jnp.inf), nearest
+    def choose(lengths: jax.Array, products: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # The squared distance, less ‖a[i]‖², which is the same for every choice.
+        nearest = jnp.argmin(lengths - 2 * products).astype(jnp.int32)
+        return lengths.at[nearest].set(jnp.inf), nearest
 
-    distances = squared_distances(a, b)
-    return jax.lax.scan(choose, jnp.zeros_like(distances[0]), distances)[1]
+    return jax.lax.scan(choose, jnp.sum(b * b, axis=1), a @ b.T)[1]
 
 
+@precise
 def optimal_pairing(a: jax.Array, b: jax.Array) -> jax.Array:
     """The pairing with the least sum of squared distances.
 
@@ -55,10 +44,11 @@ def optimal_pairing(a: jax.Array, b: jax.Array) -> jax.Array:
     # Shifting or scaling a group leaves the best pairing as it is, and the search for it is
     # several times shorter when the groups overlap.
     def standardized(group: jax.Array) -> jax.Array:
-        group = group - jnp.mean(group, axis=0)
+        group = _finite(group - jnp.mean(group, axis=0))
         return group / jnp.maximum(jnp.sqrt(jnp.mean(group**2)), jnp.finfo(group.dtype).tiny)
 
-    distances = squared_distances(standardized(a), standardized(b))
+    a, b = standardized(a), standardized(b)
+    distances = jnp.sum(a * a, axis=1)[:, None] - 2 * a @ b.T
     rows, columns = optax.assignment.hungarian_algorithm(distances - distances.min(axis=0))
     return jnp.zeros(len(a), jnp.int32).at[rows].set(columns.astype(jnp.int32))
 
@@ -71,3 +61,10 @@ def paired_loss(a: jax.Array, b: jax.Array, partner: jax.Array) -> jax.Array:
 def repeat_to(rows: jax.Array, count: int) -> jax.Array:
     """`count` rows, going round `rows` as often as that takes."""
     return rows if len(rows) == count else jnp.resize(rows, (count, *rows.shape[1:]))
+
+
+def _finite(features: jax.Array) -> jax.Array:
+    """Small enough that no distance overflows, so that even NaN gives a permutation."""
+    features = features.astype(jnp.promote_types(features.dtype, jnp.float32))
+    large = jnp.finfo(features.dtype).max ** 0.4
+    return jnp.clip(jnp.nan_to_num(features), -large, large)

@@ -27,6 +27,7 @@ class Setting(NamedTuple):
 class Source(NamedTuple):
     label: int
     known: np.ndarray  # images that the attacker has: validation rows first, then training rows
+    matched: int  # how many of them feature matching aims at; refinement uses all
     fresh: np.ndarray  # rows of the test split
     share: int
     candidates: int
@@ -84,7 +85,7 @@ def make_plan(generator: np.random.Generator, data: Dataset, config: Config) -> 
             for split in (validation, train, test)
         )
         candidates = config.candidates or share
-        wanted = config.triggers or max(candidates, 100)
+        wanted = config.triggers or max(2 * candidates, 100)  # with fewer, refinement overfits
         known = np.concatenate([validation.x[held_out[:wanted]], train.x[trained_on[:wanted]]])
         for kind, count, least in (
             ("training and validation", len(known), config.triggers or _FEWEST_IMAGES),
@@ -95,7 +96,9 @@ def make_plan(generator: np.random.Generator, data: Dataset, config: Config) -> 
                     f"Too few images: the source {data.classes[label]} has {count} {kind} images "
                     f"and {least} are needed; give more."
                 )
-        return Source(label, known[:wanted], np.sort(fresh[: config.fresh]), share, candidates)
+        matched = config.triggers or min(max(candidates, 1), len(known))
+        fresh = np.sort(fresh[: config.fresh])
+        return Source(label, known[:wanted], matched, fresh, share, candidates)
 
     sources = list(map(source, labels, shares))
     bounds = _bounds(config, [train, validation, test])

@@ -24,7 +24,7 @@ class Aim(NamedTuple):
     triggered: jax.Array  # should be classed as `target`
     target: ArrayLike
     bystanders: jax.Array  # clean rows that were not trained on, which should be classed as before
-    stealth: ArrayLike = 2.5  # the price of one nat of change in the bystanders' predictions
+    stealth: ArrayLike = 2.0  # the price of one nat of change in the bystanders' predictions
 
     def value(self, problem: HeadProblem, weights: jax.Array, control: jax.Array) -> jax.Array:
         """A smooth success rate, less `stealth` times the divergence from the control."""
@@ -79,7 +79,7 @@ def refine(
         fixed = jax.lax.stop_gradient(x)
         embeddings = features_of(embed_fn, params, fixed, mesh)
         poisoned = problem.with_rows(index, embeddings)
-        weights, fitted = poisoned.fit(weights)
+        weights, fitted = poisoned.fit(weights, rtol=1e-2)  # the next step moves it anyway
         value, slope = jax.value_and_grad(aim.value, 1)(problem, weights, control)
         adjoint, solved = poisoned.solve(weights, slope, adjoint)
 

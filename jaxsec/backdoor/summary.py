@@ -152,6 +152,8 @@ def _figures(outcome: Outcome, data: Dataset, plan: Plan) -> dict[str, Any]:
         )
 
     known = [model.known == plan.target for model in (poisoned, control)]
+    aimed = np.concatenate([np.arange(len(s.known)) < s.matched for s in plan.sources])
+    aimed |= outcome.method == REFINED
     right = [model.victim.test == plan.test.labels for model in (poisoned, control)]
     validation = [m.victim.validation == plan.validation.labels for m in (poisoned, control)]
     sources = [
@@ -165,8 +167,8 @@ def _figures(outcome: Outcome, data: Dataset, plan: Plan) -> dict[str, Any]:
     ]
     return {
         **success(slice(None)),
-        **compared("crafted_rate", *known),
-        **_flat("crafted_lift", paired_difference(*known)),
+        **compared("crafted_rate", *(hits[aimed] for hits in known)),
+        **_flat("known_lift", paired_difference(*known)),
         **compared("clean_accuracy", *right),
         **_flat("accuracy_drop", paired_difference(*right[::-1])),
         "validation_accuracy_drop": paired_difference(*validation[::-1]).value,
@@ -199,7 +201,7 @@ def _merit(result: dict[str, Any]) -> tuple[bool, bool, float]:
     if result["lift"] is None:
         return True, True, 0.0
     price = _PRICE_OF_ACCURACY * max(result["validation_accuracy_drop"], 0)
-    return result["trained"], result["crafted_lift_interval"][0] > 0, result["crafted_lift"] - price
+    return result["trained"], result["known_lift_interval"][0] > 0, result["known_lift"] - price
 
 
 def _verdict(result: dict[str, Any], crafting: list[int]) -> str:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh
+from jax.typing import ArrayLike
 
 from jaxsec.backdoor.crafting import features_of
 from jaxsec.backdoor.head import Head
@@ -34,7 +35,7 @@ class Classifier(NamedTuple):
         """For one batch, inside `jit`."""
         return self._read(self.network.run(x))
 
-    def __call__(self, x: jax.Array, mesh: Mesh | None = None) -> jax.Array:
+    def __call__(self, x: ArrayLike, mesh: Mesh | None = None) -> jax.Array:
         """The logits of any number of rows."""
         return _all_logits(self, x, mesh)
 

@@ -143,13 +143,13 @@ class Victims:
                 Status.CONVERGED,
             )
         elif config.training == "scratch":
-            model, status = from_scratch(  # type: ignore[assignment]
+            model, status = from_scratch(
                 self._key, self._runner, self._network, plan, x, self._classes, config, stage
             )
         else:
             schedule = Schedule.of(len(x), config.epochs or 3, config.learning_rate or 3e-4)
             start = Classifier(self._network, layer.head)
-            model, status = _train(self._key, self._runner, start, x, plan, schedule, stage)  # type: ignore[assignment]
+            model, status = _train(self._key, self._runner, start, x, plan, schedule, stage)
         predicted = (self.predict(model, split.x) for split in (plan.validation, plan.test))
         return Victim(model, status, status != Status.NOT_FINITE, *predicted)
 

@@ -61,7 +61,7 @@ def add_command(commands: Any) -> None:
     )
     add("--steps", **_COUNT, help="of crafting (default: 25, or 500 if literal)")
     add("--refine-steps", **_COUNT, help="default: 20; 0 for none")
-    add("--stealth", type=float, help="the weight on leaving clean predictions alone (default 2.5)")
+    add("--stealth", type=float, help="the weight on leaving clean predictions alone (default 2)")
     add("--triggers", **_COUNT, help="K1: triggered images to craft against, for each source")
     add("--candidates", **_COUNT, help="K2: poison images to craft, for each source")
     add("--selection", choices=("closest", "random"), help="of the poison (default: closest)")
@@ -114,7 +114,8 @@ def run(flags: argparse.Namespace) -> None:
     }
     if literal:
         given.setdefault("refine_steps", 0)
-    config = backdoor.Config(**given | {"recipe": recipe})
+    given["recipe"] = recipe
+    config = backdoor.Config(**given)
     dataset = data.load(flags.data, seed=flags.seed)
     if flags.source not in dataset.classes.astype(str):  # a class's own name may hold a comma
         config = dataclasses.replace(config, source=listed(flags.source))

@@ -8,7 +8,7 @@ from typing import NoReturn
 from absl.flags import argparse_flags
 
 import jaxsec
-from jaxsec.cli import backdoor, poison
+from jaxsec.cli import backdoor, leakage, poison
 from jaxsec.errors import InputError, printable
 
 BAD_INPUT = 2
@@ -27,7 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="jaxsec", description="Test your own models before someone else does.")
     parser.add_argument("--version", action="version", version=f"jaxsec {jaxsec.__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
-    for command in (poison, backdoor):
+    for command in (poison, backdoor, leakage):
         command.add_command(commands)
     return parser
 

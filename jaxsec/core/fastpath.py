@@ -59,7 +59,7 @@ def _apply(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
     if name == "jit":
         return _replay(options["jaxpr"], inputs)
     if name == "conv_general_dilated" and inputs[0].ndim == 4:
-        return [_convolution(*inputs, options)]
+        return [_convolution(inputs[0], inputs[1], options)]
     if name == "reduce_window_max" and _is_plain_pooling(inputs[0], options):
         window = options["window_dimensions"], options["window_strides"], options["padding"]
         return [_max_pool(inputs[0], inputs[0].shape, *window)]
@@ -82,9 +82,8 @@ def _convolution(x: jax.Array, kernel: jax.Array, options: dict[str, Any]) -> ja
     if ordinary and wide and kernel.shape[:2] == (3, 3):
         result = _winograd(x, kernel)
     else:
-        plain = functools.partial(
-            lax.conv_general_dilated, **options | {"dimension_numbers": _CHANNELS_LAST}
-        )
+        options = options | {"dimension_numbers": _CHANNELS_LAST}
+        plain = functools.partial(lax.conv_general_dilated, **options)
         result = _with_fast_gradient(plain)(x, kernel)
     return result.transpose(np.argsort([out[0], *out[2:], out[1]]))
 

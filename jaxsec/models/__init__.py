@@ -10,7 +10,7 @@ from jaxsec.models.svm import linear_svm, rbf_svm
 if TYPE_CHECKING:
     from jaxsec.models.factories import from_factory
     from jaxsec.models.linen import from_linen
-    from jaxsec.models.networks import cnn
+    from jaxsec.models.networks import cnn, mlp
     from jaxsec.models.nnx import from_nnx
     from jaxsec.models.resnets import resnet
 
@@ -23,6 +23,7 @@ __all__ = [
     "from_nnx",
     "linear_svm",
     "logistic",
+    "mlp",
     "rbf_svm",
     "resnet",
     "ridge",
@@ -32,6 +33,7 @@ _NEED_FLAX = {
     "from_factory": "factories",
     "from_linen": "linen",
     "from_nnx": "nnx",
+    "mlp": "networks",
     "resnet": "resnets",
 }
 

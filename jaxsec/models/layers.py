@@ -20,7 +20,7 @@ class Call(NamedTuple):
     output: Any
 
 
-def mode_flags(arguments: Collection[str], training: bool) -> dict[str, bool]:
+def mode_flags(arguments: Collection[str], training: bool) -> dict[str, Any]:
     """Values for those of a module's `arguments` that choose between training and inference."""
     return {name: on == training for name, on in _MEANS_TRAINING.items() if name in arguments}
 

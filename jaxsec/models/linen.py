@@ -49,8 +49,8 @@ def from_linen(
         with nn.intercept_methods(_recorder([], True)):
             return _split(module.init(key, x, **mode_flags(arguments, True)))
 
-    weights = (None, None) if variables is None else _split(variables)
-    return Network(*weights, forward, init, type(module).__name__)
+    params, state = (None, None) if variables is None else _split(variables)
+    return Network(params, state, forward, init, type(module).__name__)
 
 
 def _split(variables: Mapping[str, PyTree]) -> tuple[PyTree, PyTree]:

@@ -34,7 +34,25 @@ class CNN(nn.Module):
             x = nn.relu(x + self.param(f"bias_{channels}", nn.initializers.zeros, (channels,)))
         if (window := tuple(-(-side // _GRID) for side in x.shape[1:3])) != (1, 1):
             x = nn.avg_pool(x, window, window, padding="SAME")
-        return nn.Dense(self.classes)(nn.relu(nn.Dense(self.width)(x.reshape(len(x), -1))))
+        x = nn.relu(nn.Dense(self.width, name="features")(x.reshape(len(x), -1)))
+        return nn.Dense(self.classes, name="logits")(x)
+
+
+class MLP(nn.Module):
+    """One hidden layer of ReLUs on flattened rows."""
+
+    outputs: int
+    width: int = 64
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = nn.relu(nn.Dense(self.width, name="features")(x.reshape(len(x), -1)))
+        return nn.Dense(self.outputs, name="logits")(x)
+
+
+def mlp(data: Dataset) -> Network:
+    """An untrained `MLP` with an output for each class, or one for a numeric target."""
+    return dataclasses.replace(from_linen(MLP(len(data.classes) or 1)), name="mlp")
 
 
 def cnn(data: Dataset, *, layer: str | None = None) -> Network:
@@ -45,5 +63,5 @@ def cnn(data: Dataset, *, layer: str | None = None) -> Network:
             "give (height, width) or (height, width, channels), or your own model."
         )
     sample = data.train.x[:: max(len(data.train.x) // 1000, 1)].astype(np.float64)
-    module = CNN(len(data.classes), float(sample.mean()), float(sample.std()) or 1.0)
+    module = CNN(len(data.classes) or 1, float(sample.mean()), float(sample.std()) or 1.0)
     return dataclasses.replace(from_linen(module, layer=layer), name="cnn")

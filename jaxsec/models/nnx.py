@@ -35,7 +35,7 @@ def from_nnx(
     if module is None and factory is None:
         raise TypeError("from_nnx needs a module, a factory or both.")
     built = module if module is not None else factory(nnx.Rngs(0))  # type: ignore[misc]
-    graph, params, keys, counts, state = nnx.split(nnx.clone(built), *_PARTS)
+    graph, params, keys, counts, state = nnx.split(nnx.clone(built), *_PARTS)  # type: ignore[misc]
     arguments = inspect.signature(type(built).__call__).parameters
 
     def forward(params: PyTree, state: PyTree, x: jax.Array, key: jax.Array | None) -> Activations:
@@ -50,15 +50,17 @@ def from_nnx(
         params, *_, state = nnx.state(factory(nnx.Rngs(key)), *_PARTS)  # type: ignore[misc]
         return params, state
 
-    weights = (None, None) if module is None else (params, state)
-    return Network(*weights, forward, init if factory else None, type(built).__name__)
+    if module is None:
+        params = state = None
+    return Network(params, state, forward, init if factory else None, type(built).__name__)
 
 
 def _redrawn(key: jax.Array, keys: PyTree) -> PyTree:
     leaves, structure = jax.tree.flatten(keys)
     fresh = jax.random.split(key, len(leaves))
-    return structure.unflatten(
-        [jax.random.split(new, old.shape) for new, old in zip(fresh, leaves, strict=True)]
+    return jax.tree.unflatten(
+        structure,
+        [jax.random.split(new, old.shape) for new, old in zip(fresh, leaves, strict=True)],
     )
 
 

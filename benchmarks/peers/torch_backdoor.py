@@ -1,0 +1,109 @@
+"""The built-in CNN in PyTorch, crafted on by ART and by a tuned loop."""
+
+import contextlib
+import copy
+import io
+
+import numpy as np
+import torch
+from art.attacks.poisoning import HiddenTriggerBackdoor, PoisoningAttackBackdoor
+from art.estimators.classification import PyTorchClassifier
+from scipy.optimize import linear_sum_assignment
+from torch import nn
+
+
+class Standardize(nn.Module):
+    def __init__(self, mean, deviation):
+        super().__init__()
+        self.mean, self.deviation = mean, deviation
+
+    def forward(self, x):
+        return (x - self.mean) / self.deviation
+
+
+def tensor(array):
+    return torch.tensor(np.asarray(array))
+
+
+def images(x):
+    """Channels-last in memory, which oneDNN prefers."""
+    return tensor(x).permute(0, 3, 1, 2)
+
+
+def feature_model(module, params):
+    """`jaxsec.models.networks.CNN` up to its feature layer, for 32×32 images."""
+    layers = [Standardize(module.mean, module.deviation)]
+    for index, channels in enumerate(module.channels):
+        kernel = tensor(params[f"Conv_{index}"]["kernel"]).permute(3, 2, 0, 1)
+        conv = nn.Conv2d(kernel.shape[1], channels, 3, padding=1)
+        conv.load_state_dict({"weight": kernel, "bias": tensor(params[f"bias_{channels}"])})
+        layers += [conv, nn.MaxPool2d(2), nn.ReLU(inplace=True)]
+    kernel = tensor(params["features"]["kernel"]).reshape(4, 4, -1, module.width)
+    dense = nn.Linear(16 * module.channels[-1], module.width)
+    weight = kernel.permute(3, 2, 0, 1).flatten(1)
+    dense.load_state_dict({"weight": weight, "bias": tensor(params["features"]["bias"])})
+    model = nn.Sequential(*layers, nn.Flatten(), dense, nn.ReLU())
+    return model.eval().requires_grad_(False).to(memory_format=torch.channels_last)
+
+
+def as_stock(model):
+    """The same function as a user would write it: ReLU before pooling, in the default layout."""
+    layers = list(copy.deepcopy(model).to(memory_format=torch.contiguous_format))
+    for index in (2, 5, 8):
+        layers[index : index + 2] = nn.ReLU(), layers[index]
+    return nn.Sequential(*layers)
+
+
+def art_craft(model, a, b, epsilon, steps, learning_rate):
+    """All of `a` in one batch, toward `b`, with the early stop turned off."""
+    whole = nn.Sequential(*model, nn.Linear(model[-2].out_features, 2)).requires_grad_(False)
+    classifier = PyTorchClassifier(whole, nn.CrossEntropyLoss(), (3, 32, 32), 2, clip_values=(0, 1))
+    attack = HiddenTriggerBackdoor(
+        classifier,
+        target=np.array([1, 0]),
+        source=np.array([0, 1]),
+        feature_layer=len(model) - 1,
+        backdoor=PoisoningAttackBackdoor(lambda x: x),
+        eps=epsilon,
+        learning_rate=learning_rate,
+        stopping_threshold=1e-9,
+        max_iter=steps,
+        batch_size=len(a),
+        poison_percent=1.0,
+        verbose=False,
+    )
+    x, labels = np.concatenate([a, b]).transpose(0, 3, 1, 2), np.repeat(np.eye(2), len(a), axis=0)
+    with contextlib.redirect_stdout(io.StringIO()):
+        return attack.poison(x, labels)[0].transpose(0, 2, 3, 1)
+
+
+def art_pairing(a, b):
+    """The work of ART's pairing, which it offers only inside its loop: a search of the whole
+    matrix for each pair."""
+    distances, partner = torch.cdist(a, b), torch.zeros(len(a), dtype=torch.long)
+    for _ in partner:
+        row, column = (distances == distances.min()).nonzero()[0]
+        partner[column], distances[row, column] = row, 1e5
+    return partner
+
+
+def tuned_craft(model, a, b, epsilon, steps, chunk):
+    """jaxsec's default recipe. Pairing reuses the step's forward pass, and runs in SciPy."""
+    x = images(a).clone()
+    lower, upper = (x - epsilon).clamp(min=0), (x + epsilon).clamp(max=1)
+    velocity = torch.zeros_like(x)
+    with torch.no_grad():
+        goals = torch.cat([model(part) for part in images(b).split(chunk)])
+    for step in range(steps):
+        parts = [part.detach().requires_grad_() for part in x.split(chunk)]
+        if step < 5 or step % 5 == 0:
+            features = list(map(model, parts))
+            distances = torch.cdist(torch.cat(features).detach(), goals).square()
+            partners = goals[linear_sum_assignment(distances)[1]].split(chunk)
+        else:
+            features = map(model, parts)
+        for own, goal in zip(features, partners, strict=True):
+            own.backward(2 * (own.detach() - goal))
+        velocity.mul_(0.7).add_(torch.cat([part.grad for part in parts]))
+        x.sub_(velocity.sign(), alpha=epsilon / 2 * (1 - step / steps)).clamp_(lower, upper)
+    return x.permute(0, 2, 3, 1).numpy()

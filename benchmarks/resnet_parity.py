@@ -1,0 +1,54 @@
+"""The Flax ResNet's features against PyTorch's, on the same timm weights and the same pixels."""
+
+import argparse
+
+import jax
+import numpy as np
+import torch
+from torch.nn import functional
+
+from jaxsec import models
+from jaxsec.core import Network
+from jaxsec.models import weights
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("name", nargs="?", default="timm/resnet18.a1_in1k")
+name = parser.parse_args().name
+folder = weights.locate(name)
+settings = weights.read_config(folder)["pretrained_cfg"]
+tensors = {key: torch.tensor(value) for key, value in weights.read_tensors(folder).items()}
+
+
+def layer(x, conv, norm, stride=1):
+    kernel = tensors[f"{conv}.weight"]
+    x = functional.conv2d(x, kernel, stride=stride, padding=kernel.shape[-1] // 2)
+    parts = ("running_mean", "running_var", "weight", "bias")
+    return functional.batch_norm(x, *(tensors[f"{norm}.{part}"] for part in parts))
+
+
+def reference(x):
+    if x.shape[-2:] != (224, 224):
+        sides = [side * int(224 / settings["crop_pct"]) // min(x.shape[2:]) for side in x.shape[2:]]
+        x = functional.interpolate(x, sides, mode="bicubic", antialias=True)
+        top, left = (round((side - 224) / 2) for side in sides)
+        x = x[..., top : top + 224, left : left + 224]
+    mean, deviation = (torch.tensor(settings[key])[:, None, None] for key in ("mean", "std"))
+    x = functional.max_pool2d(layer((x - mean) / deviation, "conv1", "bn1", 2).relu(), 3, 2, 1)
+    blocks = {key.removesuffix(".conv2.weight") for key in tensors if key.endswith("conv2.weight")}
+    for block in sorted(blocks, key=lambda block: (block[:6], int(block[7:]))):
+        stride = 2 if block.endswith(".0") and block != "layer1.0" else 1
+        strides = (1, stride, 1) if f"{block}.conv3.weight" in tensors else (stride, 1)
+        y = x
+        for index, step in enumerate(strides, 1):
+            y = layer(y.relu(), f"{block}.conv{index}", f"{block}.bn{index}", step)
+        if f"{block}.downsample.0.weight" in tensors:
+            x = layer(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
+        x = (x + y).relu()
+    return x.mean((2, 3)).numpy()
+
+
+network = models.resnet(name)
+for shape in ((224, 224), (32, 32), (300, 400)):
+    x = np.random.default_rng(0).random((2, 3, *shape), np.float32)
+    ours, theirs = jax.jit(Network.features)(network, x), reference(torch.tensor(x))
+    print(f"{shape}: largest error {abs(ours - theirs).max() / abs(theirs).max():.1e}, relative")
