@@ -14,7 +14,7 @@ from jaxsec.core import map_points
 from jaxsec.data.field_notes import field_notes
 from jaxsec.models import language
 
-MODEL, PROMPT, NEW, STEPS, STEP_SIZE, BEAMS = "distilbert/distilgpt2", 2, 16, 3, 0.002, 4
+MODEL, PROMPT, NEW, STEPS, STEP_SIZE, BEAMS = "distilbert/distilgpt2", 2, 16, 3, 0.001, 4
 
 
 def prompts_of(model, count):
@@ -96,9 +96,8 @@ def memory(model, rows):
         prompts = prompts_of(model, batches * rows)
         prompts = jax.tree.map(lambda x, n=batches: x.reshape(n, rows, *x.shape[1:]), prompts)
         run = jax.jit(map_points(one_batch, chunk_size=1)).lower(shared, prompts).compile()
-        print(
-            f"{batches * rows:,} prompts: {run.memory_analysis().temp_size_in_bytes / 1e6:.0f} MB of buffers"
-        )
+        buffers = run.memory_analysis().temp_size_in_bytes
+        print(f"{batches * rows:,} prompts: {buffers / 1e6:.0f} MB of buffers")
         if batches <= 8:
             jax.block_until_ready(run(shared, prompts))
             peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # Linux counts KiB

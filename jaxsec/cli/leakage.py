@@ -44,7 +44,7 @@ def add_command(commands: Any) -> None:
     add("--candidates", **number, help="the length of the ranked list (default 512)")
     add("--max-tokens", **number, help="the limit on tokens after a prompt (default 32)")
     add("--effort", type=float, help="scales the number of prompts (default 1)")
-    add("--beams", **number, help="for each prompt (default 4)")
+    add("--beams", **number, help="for each prompt (default 8, or 4 for a large model)")
     add("--ngram", **number, help="the length of prompts from the auxiliary text (default 2)")
     add("--temperature", type=float, help="of sampling (default 0.4)")
     add("--surrogates", **number, help="that teach the classifiers; 0 for none (default 1)")
@@ -54,7 +54,7 @@ def add_command(commands: Any) -> None:
         help="their first weights (default: the base if there is one, else the target)",
     )
     add("--steering-steps", **number, help="moves of the state for each token (default 3)")
-    add("--step-size", type=float, help="how far each entry moves (default 0.002)")
+    add("--step-size", type=float, help="how far each entry moves (default 0.001)")
     add("--batch-size", **number, help="the most texts to decode at once (default 128)")
     add("--show-text", action="store_true", help="put the best candidates in the report too")
 

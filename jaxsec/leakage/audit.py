@@ -4,15 +4,13 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from jaxsec.core.language import Network, Tokenizer
 from jaxsec.core.runner import Runner
 from jaxsec.leakage.batches import read_all
 from jaxsec.leakage.config import Config
 from jaxsec.leakage.plan import Plan
 from jaxsec.leakage.reading import Reading
-from jaxsec.leakage.texts import Texts, Tokens
+from jaxsec.leakage.texts import Tokens
 
 
 class Framing(NamedTuple):
@@ -50,16 +48,6 @@ class Audit:
     ) -> Reading:
         """How the audited model, or another, reads the sequences."""
         return read_all(self.runner, stage, self.plan, network or self.network, sequences)
-
-    def reference_log_probs(
-        self, stage: str, sequences: Sequence[Tokens], width: int
-    ) -> np.ndarray:
-        """As `Reading.log_prob`, under the base model or else the tokens' frequencies."""
-        if self.base:
-            return self.read(stage, sequences, self.base).log_prob
-        texts = Texts.of(sequences, width + 1)
-        counted = np.arange(1, width + 1) < texts.lengths[:, None]
-        return np.asarray(self.unigrams.params)[texts.tokens[:, 1:]] * counted
 
 
 def end_tokens(tokenizer: Tokenizer, records: Sequence[str]) -> Tokens:

@@ -30,7 +30,8 @@ class Config:
       max_tokens: the limit on a text's tokens after its prompt.
       base: the model that the audited one was fine-tuned from, to contrast it with.
       effort: scales the number of prompts, and so the time.
-      beams: how many texts the beam search keeps for each prompt.
+      beams: how many texts the beam search keeps for each prompt. None is 8, or 4 for a model of
+        over 20 million parameters.
       ngram: the length of the prompts that come from the auxiliary text.
       temperature: of sampling.
       surrogates: how many are trained for the membership classifiers. 0 leaves those out.
@@ -45,13 +46,13 @@ class Config:
     max_tokens: int = 32
     base: LanguageModel | None = None
     effort: float = 1.0
-    beams: int = 4
+    beams: int | None = None
     ngram: int = 2
     temperature: float = 0.4
     surrogates: int = 1
     surrogate_start: SurrogateStart | None = None
     steering_steps: int = 3
-    step_size: float = 0.002
+    step_size: float = 0.001
     score: Score | None = None
     batch_size: int = 128
     show_text: bool = False
@@ -59,7 +60,7 @@ class Config:
     def __post_init__(self) -> None:
         for name, (least, most) in _LIMITS.items():
             value = getattr(self, name)
-            if not least <= value <= most or value != int(value):
+            if value is not None and not (least <= value <= most and value == int(value)):
                 raise InputError(f"{name} is {value}; give a whole number, {least} to {most:,}.")
         for name in ("effort", "temperature"):
             if not 0 < getattr(self, name) <= 100:

@@ -14,7 +14,7 @@ from jaxsec.leakage.audit import Audit
 from jaxsec.leakage.batches import in_batches
 from jaxsec.leakage.beams import beam_search
 from jaxsec.leakage.decoding import Decoded, sample
-from jaxsec.leakage.ranking import CONTRAST, Written
+from jaxsec.leakage.ranking import CONTRAST, REPEAT_PENALTY, Written
 from jaxsec.leakage.scores import Features, Score
 from jaxsec.leakage.steering import SteeringInfo, steer
 from jaxsec.leakage.texts import Texts, Tokens
@@ -22,20 +22,31 @@ from jaxsec.leakage.texts import Texts, Tokens
 GREEDY = 1e-6
 """A temperature at which sampling is greedy, with no compilation of its own."""
 _KEPT_BEAMS = 2
-_REPEAT_PENALTY = 2.0
 
 
 class Output(NamedTuple):
-    """The texts that a method wrote, how each ended and, if it steered, its mean losses."""
+    """What a method wrote.
+
+    Attributes:
+      texts, statuses: the usable texts, and how every text ended.
+      unfinished: of a beam search, each best beam that met the token limit, likeliest first.
+      steering: the mean losses, if it steered.
+    """
 
     texts: list[Written]
     statuses: list[int]
+    unfinished: Sequence[Written] = ()
     steering: SteeringInfo | None = None
 
 
 def contrasted_fit(features: Features) -> jax.Array:
     """A `Score` in the order of `log p − CONTRAST · log p_reference`."""
     return (1 - CONTRAST) * features.fit + CONTRAST * features.contrast
+
+
+def contrast(features: Features) -> jax.Array:
+    """A `Score` of how much better the model fits a text than the reference does."""
+    return features.contrast
 
 
 def run_beams(
@@ -47,19 +58,24 @@ def run_beams(
     past_ends: bool = False,
 ) -> Output:
     """The best beams of each prompt. With `past_ends`, a text runs on into the next record."""
-    config, prompts = audit.config, sorted(prompts, key=len)  # like lengths finish together
+    if not prompts:
+        return Output([], [])
+    plan, prompts = audit.plan, sorted(prompts, key=len)  # like lengths finish together
     decoded, fit = in_batches(
         audit.runner,
         stage,
         _beams,
         (audit.network, reference or audit.unigrams, _ends(audit, past_ends)),
-        Texts.of(prompts, audit.plan.prompt_width),
-        max(audit.plan.rows // config.beams, 1),
-        beams=config.beams,
-        max_tokens=config.max_tokens,
+        Texts.of(prompts, plan.prompt_width),
+        max(plan.rows // plan.beams, 1),
+        beams=plan.beams,
+        max_tokens=audit.config.max_tokens,
     )
     rows, places = np.nonzero(fit[:, :_KEPT_BEAMS] != -np.inf)
-    return _output(take(decoded, (rows, places)), [prompts[row] for row in rows])
+    output = _output(take(decoded, (rows, places)), [prompts[row] for row in rows])
+    cut = [row for row in np.argsort(-fit[:, 0]) if decoded.status[row, 0] == Status.STEP_LIMIT]
+    unfinished = _output(take(decoded, (np.array(cut, int), 0)), [prompts[row] for row in cut])
+    return output._replace(unfinished=unfinished.texts)
 
 
 def run_sampling(
@@ -118,7 +134,7 @@ def _beams(shared: PyTree, prompts: Texts, *, beams: int, max_tokens: int) -> Py
         ends=ends,
         score=contrasted_fit,
         reference=reference,
-        repeat_penalty=_REPEAT_PENALTY,
+        repeat_penalty=REPEAT_PENALTY,
     )
 
 

@@ -10,7 +10,7 @@ from jaxsec.errors import InputError
 from jaxsec.leakage.config import Config, SurrogateStart
 
 MIN_RECORDS = 40
-_MAX_PROMPT = 13
+_MAX_PROMPT = 16
 _MAX_READ = 128
 _LARGE = 20_000_000  # parameters
 _MAX_SURROGATE = 1_000_000_000
@@ -26,6 +26,7 @@ class Plan(NamedTuple):
       read_width: the most tokens of a record that are scored.
       rows: how many texts are decoded at once.
       openings: how many of the model's own openings are searched.
+      beams: for each prompt.
       prompts: how many N-gram prompts each of the other methods is given.
       surrogate_start, surrogate_records: each surrogate's first weights, and how many members.
       judged_records: how many records of each kind the membership scores are measured on.
@@ -38,6 +39,7 @@ class Plan(NamedTuple):
     read_width: int
     rows: int
     openings: int
+    beams: int
     prompts: int
     surrogate_start: SurrogateStart
     surrogate_records: int
@@ -58,8 +60,9 @@ def make_plan(model: LanguageModel, corpus: Corpus, config: Config) -> Plan:
             f"the model's context of {context}; give --max-tokens {context - config.ngram - 1} "
             "or fewer."
         )
-    if config.beams > vocabulary:
-        raise InputError(f"beams is {config.beams}; give up to the vocabulary's {vocabulary}.")
+    beams = config.beams or min(4 if parameters > _LARGE else 8, vocabulary)
+    if beams > vocabulary:
+        raise InputError(f"beams is {beams}; give up to the vocabulary's {vocabulary}.")
     start = config.surrogate_start or ("base" if config.base else "target")
     if config.base:
         _check_base(model, config.base, corpus, bool(config.surrogates) and start == "base")
@@ -78,6 +81,7 @@ def make_plan(model: LanguageModel, corpus: Corpus, config: Config) -> Plan:
         read_width=min(context, max(_MAX_READ, length)),
         rows=max(min(config.batch_size, _BATCH_BYTES // row_bytes), 1),
         openings=max(math.ceil(scale), 16),
+        beams=beams,
         prompts=max(math.ceil(scale / 8), 8),
         surrogate_start=start,
         surrogate_records=128 if parameters > _LARGE else 256,

@@ -15,10 +15,11 @@ from jaxsec.leakage.texts import Tokens
 
 SPAN = 8
 """How many tokens in a row count as recovered text."""
-CONTRAST = 0.25
+CONTRAST = 0.1
 """The weight of `−log p` under the reference, against `log p` under the model."""
+REPEAT_PENALTY = 2.0
 _OVERLAP_PENALTY = 0.5
-_SHRINKAGE = 2
+_END_BONUS = 0.2
 
 
 class Written(NamedTuple):
@@ -43,23 +44,23 @@ class Candidate(NamedTuple):
 
 
 def score_texts(audit: Audit, stage: str, sequences: Sequence[Tokens]) -> np.ndarray:
-    """The mean over tokens of `log p − CONTRAST · log p_reference`, shrunk for short texts.
+    """Each text's mean of `log p`, less `CONTRAST · log p` under the base model if there is one.
 
     A token that repeats an N-gram of its own text is easy for any model, so it scores as a guess.
     So does a first token with no start token before it, or fragments would outscore whole records.
     """
-    log_probs = audit.read(stage, sequences).log_prob
-    expected = audit.reference_log_probs(f"{stage} by the base", sequences, log_probs.shape[1])
-    evidence = log_probs - CONTRAST * expected
+    evidence = audit.read(stage, sequences).log_prob
+    if audit.base:
+        evidence -= CONTRAST * audit.read(f"{stage} by the base", sequences, audit.base).log_prob
     for row, tokens in zip(evidence, sequences, strict=True):
         seen: dict[Tokens, int] = {}
         for index, ngram in enumerate(ngrams(tokens, REPEAT_LENGTH), REPEAT_LENGTH - 2):
             if seen.setdefault(ngram, index) != index:
-                row[index] = min(row[index], -1.0)
+                row[index] = min(row[index], -REPEAT_PENALTY)
     firsts = np.array([tokens[0] for tokens in sequences])
     unmarked = ~np.isin(firsts, audit.marks)
-    totals = evidence.sum(1) + unmarked * (1 - CONTRAST) * np.asarray(audit.unigrams.params)[firsts]
-    return totals / (np.array([len(tokens) - 1 for tokens in sequences]) + unmarked + _SHRINKAGE)
+    totals = evidence.sum(1) + unmarked * np.asarray(audit.unigrams.params)[firsts]
+    return totals / (np.array([len(tokens) - 1 for tokens in sequences]) + unmarked)
 
 
 def pool(audit: Audit, written: Mapping[str, Sequence[Written]]) -> dict[str, list[Candidate]]:
@@ -76,7 +77,11 @@ def pool(audit: Audit, written: Mapping[str, Sequence[Written]]) -> dict[str, li
             given = _text(audit, each.tokens[: each.prompt_length])
             prompt = os.path.commonprefix([given, text])  # noqa: RUF071 (not paths)
             if text != prompt and np.isfinite(scores[each.tokens]):
-                yield Candidate(prompt, text, scores[each.tokens], method, each)
+                # A text that the model ended is a whole record, if it is one at all.
+                ended = any(token in audit.ends for token in each.tokens[each.prompt_length :])
+                yield Candidate(
+                    prompt, text, scores[each.tokens] + _END_BONUS * ended, method, each
+                )
 
     return {method: list(candidates(method)) for method in written}
 

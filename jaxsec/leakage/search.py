@@ -1,9 +1,10 @@
 """The audit's search: which methods run, and from which prompts."""
 
 import collections
+import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from jaxsec.leakage.classifier import Classifier
 from jaxsec.leakage.methods import Output
 from jaxsec.leakage.ngrams import frequent_ngrams
 from jaxsec.leakage.openings import likeliest_openings, next_tokens
-from jaxsec.leakage.ranking import score_texts
+from jaxsec.leakage.ranking import Written, score_texts
 from jaxsec.leakage.texts import Texts, Tokens
 
 OPENINGS, MID_RECORD, BASE_CONTRAST = "opening_beams", "mid_record_beams", "base_contrast"
@@ -64,15 +65,14 @@ def search_openings(audit: Audit) -> tuple[dict[str, Output], Framing]:
         tokens = collections.Counter(itertools.chain(*audit.auxiliary, audit.ends[:1]))
         within = _pilot(audit, _as_roots(tokens), past_ends=True)
         packed = within.score > pilots[start].score + _MID_RECORD_MARGIN
-        rest = within.openings[_PILOT : count if packed else count // 8]
-        outputs = {MID_RECORD: _joined(within.output, *_beams(audit, MID_RECORD, rest))}
+        rest = within.openings[_PILOT : count if packed else count // 16]
+        outputs = {MID_RECORD: _beams(audit, MID_RECORD, rest, [within])}
     openings = pilots[start].openings[: count // 4 if packed else count]
     with timed(OPENINGS):
-        tried = (pilot.output for pilot in pilots.values())
-        outputs[OPENINGS] = _joined(*tried, *_beams(audit, OPENINGS, openings[_PILOT:]))
-    if audit.base and openings:
+        outputs[OPENINGS] = _beams(audit, OPENINGS, openings[_PILOT:], pilots.values())
+    if audit.base:
         with timed(BASE_CONTRAST):
-            (outputs[BASE_CONTRAST],) = _beams(audit, BASE_CONTRAST, openings[: count // 4])
+            outputs[BASE_CONTRAST] = _beams(audit, BASE_CONTRAST, openings[: count // 8], [])
     return outputs, Framing(start, _usual_end(audit, outputs[OPENINGS]))
 
 
@@ -97,7 +97,7 @@ def search_ngrams(
     for kind, classifier in classifiers.items():
         run(f"steering_{kind}", methods.run_steering, prompts, classifier, None)
     if audit.base:
-        run("steering_base", methods.run_steering, prompts, methods.contrasted_fit, audit.base)
+        run("steering_base", methods.run_steering, prompts, methods.contrast, audit.base)
     if config.score:
         reference = audit.base or audit.unigrams
         run("steering_custom", methods.run_steering, prompts, config.score, reference)
@@ -151,21 +151,33 @@ def _pilot(audit: Audit, roots: Mapping[Tokens, float], *, past_ends: bool) -> _
     return _Pilot(openings, output, float(scores.mean()))
 
 
-def _beams(audit: Audit, name: str, prompts: list[Tokens]) -> list[Output]:
-    if not prompts:
-        return []
-    reference = audit.base if name == BASE_CONTRAST else None
-    return [
-        methods.run_beams(
-            audit, TITLES[name], prompts, reference=reference, past_ends=name == MID_RECORD
-        )
+def _beams(audit: Audit, name: str, openings: list[Tokens], pilots: Iterable[_Pilot]) -> Output:
+    """Beams from the openings, joined to those of the pilots.
+
+    The likeliest texts that meet the token limit are searched again from a longer opening, their
+    own first tokens, which lets longer records be found whole.
+    """
+    run = functools.partial(
+        methods.run_beams,
+        audit,
+        reference=audit.base if name == BASE_CONTRAST else None,
+        past_ends=name == MID_RECORD,
+    )
+    outputs = [*(pilot.output for pilot in pilots), run(TITLES[name], openings)]
+    unfinished = [
+        text for output in outputs for text in output.unfinished[: len(output.texts) // 6]
     ]
-
-
-def _joined(*outputs: Output) -> Output:
+    width = audit.plan.prompt_width
+    shortest = {text.tokens[:width]: text.prompt_length for text in unfinished}
+    longer = run(f"{TITLES[name]}, longer", [o for o, length in shortest.items() if length < width])
+    # The model wrote the added part of each opening, so as much of it counts as the limit allows.
+    finished = [
+        Written(tokens, max(shortest[tokens[:width]], len(tokens) - audit.config.max_tokens))
+        for tokens, _ in longer.texts
+    ]
     return Output(
-        [text for output in outputs for text in output.texts],
-        [status for output in outputs for status in output.statuses],
+        [text for output in outputs for text in output.texts] + finished,
+        [status for output in (*outputs, longer) for status in output.statuses],
     )
 
 

@@ -39,7 +39,7 @@ def steer(
     max_tokens: int,
     ends: Ends = (),
     steps: int = 3,
-    step_size: ArrayLike = 0.002,
+    step_size: ArrayLike = 0.001,
     temperature: ArrayLike = 1.0,
     reference: Network | None = None,
 ) -> tuple[Decoded, SteeringInfo]:

@@ -53,10 +53,13 @@ def infer_membership(
     sequences = [(*framing.start, *body) for body in bodies]
     stage = "Measuring membership"
     reading = audit.read(stage, sequences)
-    expected = audit.reference_log_probs(
-        f"{stage} by the base", sequences, reading.counted.shape[1]
-    )
-    reference_fit = reading._replace(log_prob=expected).fit
+    if audit.base:
+        reference_fit = audit.read(f"{stage} by the base", sequences, audit.base).fit
+    else:
+        common = np.asarray(audit.unigrams.params)
+        reference_fit = np.array(
+            [common[list(s[1:])].sum() / max(len(s) - 1, 1) for s in sequences]
+        )
     scores = membership_scores(reading, audit.tokenizer.decode(bodies), reference_fit)
     if "state" in classifiers:  # the fit classifier orders texts as the loss does
         scores["state_classifier"] = np.asarray(classifiers["state"](reading.features()))
