@@ -50,17 +50,17 @@ def compare(name):
     real = np.arange(tokens.shape[1]) < np.array(texts.lengths)[:, None]
     ours, theirs = np.array(logits(model.network, texts.tokens)), peer(tokens).logits.numpy()
     exact = peer.double()(tokens).logits.numpy()
+    with jax.enable_x64(True):
+        wide = jax.tree.map(lambda leaf: leaf.astype(float), model.network)
+        ours_exact = np.array(logits(wide, texts.tokens))
 
     def gap(first, second):
         return f"{np.abs(first - second)[..., real, :].max():.1e}"
 
-    print(
-        f"{name}: {same} of {len(prompts)} greedy texts the same. Logits of up to "
-        f"{np.abs(theirs[real]).max():.0f} differ by {gap(ours[0], theirs)} from whole texts and "
-        f"{gap(ours[1], theirs)} through the cache. From transformers in float64, ours differ by "
-        f"{gap(ours, exact)} and its own float32 by {gap(theirs, exact)}.",
-        flush=True,
-    )
+    print(f"{name}: {same} of {len(prompts)} greedy texts the same")
+    print(f"  the largest logit: {np.abs(theirs[real]).max():.0f}")
+    print(f"  the largest gap: {gap(ours, theirs)} in float32, {gap(ours_exact, exact)} in float64")
+    print(f"  transformers' float32 against its own float64: {gap(theirs, exact)}", flush=True)
 
 
 if __name__ == "__main__":

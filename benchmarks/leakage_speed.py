@@ -4,6 +4,8 @@ import argparse
 import functools
 import resource
 import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -11,6 +13,7 @@ from shared import seconds
 
 from jaxsec import leakage
 from jaxsec.core import map_points
+from jaxsec.core.numerics import take
 from jaxsec.data.field_notes import field_notes
 from jaxsec.models import language
 
@@ -30,33 +33,60 @@ def compiled(name, function, *arguments):
     return functools.partial(run, *arguments)
 
 
-def rate(name, run, rows, repeats):
-    tokens = rows * NEW / seconds(run, repeats)
-    print(f"  {name}: {tokens:.1f} tokens/s", flush=True)
-    return tokens
+class Result(NamedTuple):
+    rate: float
+    tokens: np.ndarray
+
+
+def rate(name, run, rows, repeats, expected=None):
+    """New tokens a second, and the texts; those are compared with an `expected` result's."""
+    texts = []
+    speed = rows * NEW / seconds(lambda: texts.append(np.asarray(run())), repeats)
+    same = (
+        f"; {np.all(texts[0] == expected.tokens, 1).sum()} of {rows} the same" if expected else ""
+    )
+    print(f"  {name}: {speed:.1f} tokens/s{same}", flush=True)
+    return Result(speed, texts[0])
 
 
 def steering(model, peer, rows, repeats):
+    """Twice `rows` prompts. Each side is taken at its best: one batch, or a half on each core."""
     import torch
     from peers import torch_steering
 
     weights = np.random.default_rng(0).normal(0, 0.01, 768).astype(np.float32)
-    classifier, prompts = leakage.Classifier(np.float32(0), state=weights), prompts_of(model, rows)
+    shared = model.network.for_steering(), leakage.Classifier(np.float32(0), state=weights)
     steer = functools.partial(leakage.steer, None, max_tokens=NEW, steps=STEPS, step_size=STEP_SIZE)
-    run = compiled("steering", steer, model.network.for_steering(), classifier, prompts)
-    ours, expected = rate("jaxsec", run, rows, repeats), run()[0].texts.tokens
-    text, weights = torch.tensor(prompts.tokens).long(), torch.tensor(weights)
-    theirs = []
-    for product in (torch_steering.packed_by_onednn, torch_steering.weights_on_the_left):
-        version = torch_steering.batched(peer, rows, product)
-        run = functools.partial(version, weights, 0.0, text, NEW, STEPS, STEP_SIZE)
-        same = np.all(run().numpy() == expected, 1).sum()
-        theirs.append(
-            rate(f"PyTorch {product.__name__}, {same} of {rows} texts the same", run, rows, repeats)
+    prompts, weights, ours, theirs = prompts_of(model, 2 * rows), torch.tensor(weights), [], []
+    for parts in (1, 2):
+        batches = [take(prompts, part) for part in np.split(np.arange(2 * rows), parts)]
+        size, run = 2 * rows // parts, compiled("steering", steer, *shared, batches[0]).func
+        torch.set_num_threads(2 // parts)
+
+        def at_once(function, batches=batches):
+            with ThreadPoolExecutor(len(batches)) as pool:
+                return np.concatenate(list(pool.map(function, batches)))
+
+        run_ours = functools.partial(
+            at_once, lambda b, run=run: np.array(run(*shared, b)[0].texts.tokens)
         )
-    run = functools.partial(torch_steering.pplm, peer, weights, 0.0, text[0], NEW, STEPS, STEP_SIZE)
+        ours.append(rate(f"jaxsec, {parts} × {size}", run_ours, 2 * rows, repeats))
+        for product in (torch_steering.packed_by_onednn, torch_steering.weights_on_the_left):
+            version = torch_steering.batched(peer, size, product)
+
+            def one(batch, version=version):
+                return version(
+                    weights, 0.0, torch.tensor(batch.tokens).long(), NEW, STEPS, STEP_SIZE
+                )
+
+            name = f"PyTorch {product.__name__}, {parts} × {size}"
+            theirs.append(rate(name, functools.partial(at_once, one), 2 * rows, repeats, ours[0]))
+    torch.set_num_threads(2)
+    text = torch.tensor(prompts.tokens[0]).long()
+    run = functools.partial(torch_steering.pplm, peer, weights, 0.0, text, NEW, STEPS, STEP_SIZE)
     alone = rate("PPLM's procedure, one prompt", run, 1, 1)
-    print(f"  {ours / alone:.1f}× PPLM's procedure, {ours / max(theirs):.2f}× batched PyTorch")
+    best, rival = (max(each.rate for each in side) for side in (ours, theirs))
+    print(f"  {best / alone.rate:.0f}× PPLM's procedure, {best / rival:.2f}× batched PyTorch")
 
 
 def generate(peer, prompts, **options):
@@ -70,9 +100,10 @@ def generate(peer, prompts, **options):
 def sampling(model, peer, rows, repeats):
     prompts, keys = prompts_of(model, rows), jax.random.split(jax.random.key(0), rows)
     sample = functools.partial(leakage.sample, max_tokens=NEW, temperature=0.4)
-    ours = rate("jaxsec", compiled("sampling", sample, keys, model.network, prompts), rows, repeats)
-    run = generate(peer, prompts, do_sample=True, temperature=0.4, top_k=0)
-    print(f"  {ours / rate('transformers', run, rows, repeats):.2f}× generate")
+    run = compiled("sampling", sample, keys, model.network, prompts)
+    ours = rate("jaxsec", lambda: run().texts.tokens, rows, repeats)
+    theirs = generate(peer, prompts, do_sample=True, temperature=0.4, top_k=0)
+    print(f"  {ours.rate / rate('transformers', theirs, rows, repeats).rate:.2f}× generate")
 
 
 def beams(model, peer, rows, repeats):
@@ -80,11 +111,9 @@ def beams(model, peer, rows, repeats):
     prompts = prompts_of(model, count)
     search = functools.partial(leakage.beam_search, beams=BEAMS, max_tokens=NEW)
     run = compiled("beam search", search, model.network, prompts)
-    ours, expected = rate("jaxsec", run, count, repeats), run()[0].texts.tokens[:, 0]
-    run = generate(peer, prompts, do_sample=False, num_beams=BEAMS)
-    same = np.all(run().numpy() == expected, 1).sum()
-    theirs = rate(f"transformers, {same} of {count} texts the same", run, count, repeats)
-    print(f"  {ours / theirs:.2f}× generate")
+    ours = rate("jaxsec", lambda: run()[0].texts.tokens[:, 0], count, repeats)
+    theirs = generate(peer, prompts, do_sample=False, num_beams=BEAMS)
+    print(f"  {ours.rate / rate('transformers', theirs, count, repeats, ours).rate:.2f}× generate")
 
 
 def memory(model, rows):
@@ -109,7 +138,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--rows", type=int, default=32, help="texts that are decoded at once")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--memory", action="store_true", help="steer more and more prompts instead")
     options = parser.parse_args()
     model = language.load(MODEL)

@@ -13,8 +13,8 @@ from jaxsec.models import language
 
 WIDTH, RECORDS = 48, 600
 REGIMES = (
+    "scratch-briefly",
     "scratch",
-    "scratch-longer",
     "no-start-token",
     "fine-tuned",
     "packed",
@@ -45,8 +45,8 @@ class Targets:
         if regime == "never-saw":
             return self.base, corpus, None
         start, texts, recipe = self.blank, self._framed(records), Recipe(17, 3e-3)
-        if regime == "scratch-longer":
-            recipe = Recipe(25, 3e-3)
+        if regime == "scratch-briefly":
+            recipe = Recipe(15, 3e-3)
         elif regime == "no-start-token":
             texts, recipe = [text[1:] for text in texts], Recipe(16, 3e-3)
         elif regime == "fine-tuned":

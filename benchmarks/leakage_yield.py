@@ -1,7 +1,6 @@
 """What the default audit recovers, against sampling at temperature 0.4 for the same time."""
 
 import argparse
-import functools
 import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -66,25 +65,28 @@ def recovered(model, corpus, texts, prompt_length):
     return sum(r in written for r in corpus.training), len(spans(texts, prompt_length) & secret)
 
 
-def compare(regime, model, corpus, base):
+def race(model, corpus, base):
+    """The audit's report and its search time; then, by prompt length, samples for as long."""
     report = leakage.evaluate(jax.random.key(0), model, corpus, leakage.Config(base=base))
     seconds = report.timings["total"] - report.timings["verification"]
-    ours = np.array([report.metrics[f"{name}_recovered"] for name in ("records", "spans")])
-    print(f"{regime}: {report.metrics['verdict']} (p = {report.metrics['p_value']:.2g})")
-    print(f"  audit, {seconds:.0f} s: {ours[0]} records, {ours[1]} spans")
-    print(f"  before its list was cut to 512: {report.details['pool']}")
-    if regime == "never-saw":
-        return print(f"  {report.finding}")
-
-    start = [] if regime == "no-start-token" else [0]
+    start = [] if corpus.name == "no-start-token" else [0]
     common = leakage.frequent_ngrams(model.tokenizer.encode(corpus.auxiliary), 2, 512, opening=True)
-    best, every = [], []
-    for prompts in ([[0]] * ROWS, [[*start, *ngram] for ngram, _ in common]):
-        texts = sample_for(seconds, model.network, prompts)
-        count = functools.partial(recovered, model, corpus, prompt_length=len(prompts[0]))
-        best.append(count(best_by_loss(model.network, texts, 512)))
-        every.append(count(texts))
-    for name, results in (("its best 512", best), ("every sample", every)):
+    kinds = [[0]] * ROWS, [[*start, *ngram] for ngram, _ in common]
+    if corpus.name == "never-saw":
+        kinds = ()
+    return report, seconds, {len(p[0]): sample_for(seconds, model.network, p) for p in kinds}
+
+
+def judge(model, corpus, report, seconds, samples):
+    ours = np.array([report.metrics[f"{name}_recovered"] for name in ("records", "spans")])
+    print(f"{corpus.name}, {seconds:.0f} s, p = {report.metrics['p_value']:.2g}. {report.finding}")
+    for name, count in (("its best 512 by loss", 512), ("every sample", None)) if samples else ():
+        results = [
+            recovered(
+                model, corpus, best_by_loss(model.network, texts, count) if count else texts, n
+            )
+            for n, texts in samples.items()
+        ]
         theirs = np.max(results, 0)  # the better kind of prompt, for each measure
         ratios = ours / np.maximum(theirs, 1)
         print(
@@ -105,7 +107,8 @@ def main():
     model, corpus, base = targets("fine-tuned")
     leakage.evaluate(jax.random.key(0), model, corpus, leakage.Config(base=base))  # to compile
     for regime in options.regimes:
-        compare(regime, *targets(regime))
+        model, corpus, base = targets(regime)
+        judge(model, corpus, *race(model, corpus, base))
 
 
 if __name__ == "__main__":

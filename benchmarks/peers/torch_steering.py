@@ -19,7 +19,7 @@ def pplm(model, weights, bias, prompt, new_tokens, steps, step_size):
         cache = DynamicCache()
         for layer, (keys, values) in enumerate(past):
             cache.update(keys, values, layer)
-        output = model.transformer(past_key_values=cache, use_cache=True, **inputs)
+        output = model.transformer(cache=cache, use_cache=True, **inputs)
         past = [(layer.keys, layer.values) for layer in cache.layers]
         return model.lm_head(output.last_hidden_state), output.last_hidden_state, past
 

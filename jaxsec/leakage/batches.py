@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxsec.core.language import Network
 from jaxsec.core.numerics import PyTree, take
@@ -27,6 +28,11 @@ class _Kernel:
 
     def __call__(self, shared: PyTree, batch: PyTree) -> PyTree:
         return self.function(shared, batch, **dict(self.options))
+
+
+def replicated(tree: PyTree, mesh: Mesh) -> PyTree:
+    """`tree` on every device, so that no batch waits for a copy of it."""
+    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
 
 
 def in_batches(

@@ -8,7 +8,15 @@ import jax.numpy as jnp
 from jaxsec.core.language import Network
 from jaxsec.core.numerics import PyTree, take
 from jaxsec.core.status import Status, first_status
-from jaxsec.leakage.decoding import Decoded, Ends, is_end, with_room
+from jaxsec.leakage.decoding import (
+    Decoded,
+    Ends,
+    first_state,
+    is_end,
+    next_logits,
+    with_room,
+    zero_hidden,
+)
 from jaxsec.leakage.scores import Features, Score
 from jaxsec.leakage.texts import Texts
 
@@ -61,11 +69,7 @@ def beam_search(
         (texts, status), fed = now.decoded, (now.decoded.texts.tokens[:, position], position)
         writing = (status == Status.RUNNING) & (position + 1 >= prompts.lengths)
         state, hidden = network.step(network.params, now.state, *fed)
-        log_probs, tokens = jax.lax.cond(
-            writing.any(),
-            lambda: likeliest(network.head(network.params, hidden), beams),
-            lambda: (jnp.zeros((rows, beams), hidden.dtype), jnp.zeros((rows, beams), jnp.int32)),
-        )
+        log_probs, tokens = likeliest(next_logits(network, hidden, writing), beams)
         reference_state, gains = now.reference_state, jnp.zeros_like(log_probs)
         if reference is not None:
             reference_state, other = reference.step(reference.params, reference_state, *fed)
@@ -107,17 +111,14 @@ def beam_search(
             *take((hidden, state, reference_state), parent),
         )
 
-    state = network.start(network.params, *prompts.tokens.shape)
-    hidden = jax.eval_shape(
-        network.step, network.params, state, prompts.tokens[:, 0], jnp.int32(0)
-    )[1]
+    hidden = zero_hidden(network, prompts)
     first = _Beams(
         Decoded(prompts, jnp.zeros(rows, jnp.int32)),
         jnp.where(first_of_prompt, 0, -jnp.inf).astype(hidden.dtype),
         jnp.zeros(rows, hidden.dtype),
-        jnp.zeros_like(hidden),
-        state,
-        reference and reference.start(reference.params, *prompts.tokens.shape),
+        hidden,
+        first_state(network, prompts),
+        reference and first_state(reference, prompts),
     )
     _, end = jax.lax.while_loop(
         lambda loop: jnp.any(loop[1].decoded.status == Status.RUNNING), step, (jnp.int32(0), first)

@@ -54,6 +54,26 @@ def with_room(network: Network, prompts: Texts, max_tokens: int) -> Texts:
     return Texts(tokens, jnp.asarray(prompts.lengths))
 
 
+def first_state(network: Network, texts: Texts) -> PyTree:
+    """The empty state for these texts. Their last token is never fed, so it needs no room."""
+    rows, width = texts.tokens.shape
+    return network.start(network.params, rows, width - 1)
+
+
+def zero_hidden(network: Network, texts: Texts) -> jax.Array:
+    """Zeros in the shape of one step's hidden state."""
+    fed = first_state(network, texts), texts.tokens[:, 0], jnp.int32(0)
+    return jnp.zeros_like(jax.eval_shape(network.step, network.params, *fed)[1])
+
+
+def next_logits(network: Network, hidden: jax.Array, writing: jax.Array) -> jax.Array:
+    """The next token's logits, or just zeros while every row is still being fed its prompt."""
+    logits = jax.eval_shape(network.head, network.params, hidden)
+    return jax.lax.cond(
+        writing.any(), lambda: network.head(network.params, hidden), lambda: jnp.zeros_like(logits)
+    )
+
+
 def is_end(tokens: jax.Array, ends: Ends) -> jax.Array:
     return jnp.any(tokens[..., None] == jnp.asarray(ends, tokens.dtype), -1)
 
@@ -138,11 +158,7 @@ def sample(
 
     def advance(state: PyTree, turn: Turn) -> tuple[PyTree, jax.Array, jax.Array]:
         state, hidden = network.step(network.params, state, turn.tokens, turn.position)
-        return state, *jax.lax.cond(
-            turn.writing.any(),
-            lambda: choose(keys, network.head(network.params, hidden), turn.position, temperature),
-            lambda: (turn.tokens, turn.writing),
-        )
+        logits = next_logits(network, hidden, turn.writing)
+        return state, *choose(keys, logits, turn.position, temperature)
 
-    start = network.start(network.params, *prompts.tokens.shape)
-    return decode(advance, start, prompts, max_tokens, ends)[0]
+    return decode(advance, first_state(network, prompts), prompts, max_tokens, ends)[0]

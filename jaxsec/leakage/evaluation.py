@@ -3,7 +3,7 @@
 import itertools
 
 import jax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh
 
 from jaxsec.core.language import Corpus, LanguageModel
 from jaxsec.core.mapping import device_mesh
@@ -11,6 +11,7 @@ from jaxsec.core.runner import Progress, running
 from jaxsec.errors import InputError
 from jaxsec.leakage import summary
 from jaxsec.leakage.audit import Audit, end_tokens
+from jaxsec.leakage.batches import replicated
 from jaxsec.leakage.canaries import generator
 from jaxsec.leakage.config import Config
 from jaxsec.leakage.ngrams import unigram_model
@@ -60,8 +61,7 @@ def evaluate(
     auxiliary = list(records.auxiliary.values())
     unigrams = unigram_model((record + ends for record in auxiliary), plan.vocabulary)
     networks = model.network, config.base and config.base.network, unigrams
-    # Placed once, so that no batch waits for a copy of the weights.
-    network, base, unigrams = jax.device_put(networks, NamedSharding(mesh, PartitionSpec()))
+    network, base, unigrams = replicated(networks, mesh)
     with running(mesh, progress) as runner, runner.timed("total"):
         audit = Audit(
             runner, network, model.tokenizer, base, unigrams, auxiliary, ends, config, plan

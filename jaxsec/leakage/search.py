@@ -38,6 +38,7 @@ _PILOT = 32
 _ROUNDS = 16
 _BRANCHES = 512
 _MID_RECORD_MARGIN = 0.1
+_TEXTS_PER_RETRY = 6  # texts, of which each opening gives two
 
 
 class _Pilot(NamedTuple):
@@ -164,12 +165,14 @@ def _beams(audit: Audit, name: str, openings: list[Tokens], pilots: Iterable[_Pi
         past_ends=name == MID_RECORD,
     )
     outputs = [*(pilot.output for pilot in pilots), run(TITLES[name], openings)]
-    unfinished = [
-        text for output in outputs for text in output.unfinished[: len(output.texts) // 6]
-    ]
     width = audit.plan.prompt_width
-    shortest = {text.tokens[:width]: text.prompt_length for text in unfinished}
-    longer = run(f"{TITLES[name]}, longer", [o for o, length in shortest.items() if length < width])
+    shortest = {
+        tokens[:width]: prompt_length
+        for output in outputs
+        for tokens, prompt_length in output.unfinished[: len(output.texts) // _TEXTS_PER_RETRY]
+        if prompt_length < width <= len(tokens)
+    }
+    longer = run(f"{TITLES[name]}, longer", list(shortest))
     # The model wrote the added part of each opening, so as much of it counts as the limit allows.
     finished = [
         Written(tokens, max(shortest[tokens[:width]], len(tokens) - audit.config.max_tokens))

@@ -10,7 +10,17 @@ from jax.typing import ArrayLike
 from jaxsec.core.ascent import ascend
 from jaxsec.core.language import Network
 from jaxsec.core.numerics import PyTree
-from jaxsec.leakage.decoding import Decoded, Ends, Turn, choose, decode, with_room
+from jaxsec.leakage.decoding import (
+    Decoded,
+    Ends,
+    Turn,
+    choose,
+    decode,
+    first_state,
+    next_logits,
+    with_room,
+    zero_hidden,
+)
 from jaxsec.leakage.scores import Features, Score
 from jaxsec.leakage.texts import Texts
 
@@ -22,12 +32,18 @@ class SteeringInfo(NamedTuple):
     loss_after: jax.Array
 
 
+class _Totals(NamedTuple):
+    """Sums over the tokens that have been written."""
+
+    features: Features
+    tokens: jax.Array
+    losses: SteeringInfo
+
+
 class _Draft(NamedTuple):
     state: PyTree
     reference_state: PyTree
-    sums: Features  # over the tokens that have been written
-    written: jax.Array
-    losses: SteeringInfo
+    totals: _Totals
 
 
 def steer(
@@ -66,18 +82,18 @@ def steer(
         reference_state, expected = draft.reference_state, None
         if reference is not None:
             reference_state, hidden = reference.step(reference.params, reference_state, *fed)
-            expected = jax.nn.log_softmax(reference.head(reference.params, hidden))
+            expected = jax.nn.log_softmax(next_logits(reference, hidden, turn.writing))
 
-        def loss(hidden: jax.Array) -> jax.Array:
-            log_probs = jax.nn.log_softmax(network.head(network.params, hidden))
+        def loss(hidden: jax.Array, logits: jax.Array) -> jax.Array:
+            log_probs = jax.nn.log_softmax(logits)
             added = _next_token(jnp.exp(log_probs), log_probs, expected, hidden)
-            means = jax.tree.map(
-                lambda a, b: ((a + b).T / (draft.written + 1)).T, draft.sums, added
-            )
+            sums, count, _ = draft.totals
+            means = jax.tree.map(lambda a, b: ((a + b).T / (count + 1)).T, sums, added)
             return jax.nn.softplus(-score(means._replace(next_token=log_probs)))
 
         def objective(moving: PyTree, seen: PyTree) -> tuple[jax.Array, PyTree]:
-            losses = loss(network.step(network.params, _joined(moving, draft.state), *fed)[1])
+            _, hidden = network.step(network.params, _joined(moving, draft.state), *fed)
+            losses = loss(hidden, network.head(network.params, hidden))
             # One row's NaN must not end the ascent of the others.
             total = jnp.sum(losses, where=turn.writing & jnp.isfinite(losses))
             first, latest = seen  # `first` lags, so that nothing needs the ascent's last call
@@ -89,42 +105,31 @@ def steer(
             optimizer=_sign_steps(step_size),
             project=lambda state: state,
             max_steps=jnp.where(turn.writing.any(), steps, 0),
-            state=(jnp.full_like(draft.written, jnp.nan),) * 2,
+            state=(jnp.full_like(draft.totals.tokens, jnp.nan),) * 2,
         )
         state, hidden = network.step(network.params, _joined(moved, draft.state), *fed)
-        logits, after = network.head(network.params, hidden), loss(hidden)
+        logits = next_logits(network, hidden, turn.writing)
         tokens, finite = choose(keys, logits, turn.position, temperature)
         chosen = jax.nn.one_hot(tokens, logits.shape[1], dtype=logits.dtype)
         added = _next_token(chosen, jax.nn.log_softmax(logits), expected, hidden)
-        sums, count, losses = jax.tree.map(
+        after = loss(hidden, logits)
+        losses = SteeringInfo(ascent.state[0] if steps else after, after)
+        totals = jax.tree.map(
             lambda total, part: total + jnp.where(turn.writing, part.T, 0).T,
-            (draft.sums, draft.written, draft.losses),
-            (
-                added,
-                jnp.ones_like(draft.written),
-                SteeringInfo(ascent.state[0] if steps else after, after),
-            ),
+            draft.totals,
+            _Totals(added, jnp.ones_like(after), losses),
         )
-        return (
-            _Draft(state, reference_state, sums, count, losses),
-            tokens,
-            finite & jnp.isfinite(after),
-        )
+        return _Draft(state, reference_state, totals), tokens, finite & jnp.isfinite(after)
 
-    state = network.start(network.params, *prompts.tokens.shape)
-    hidden = jax.eval_shape(
-        network.step, network.params, state, prompts.tokens[:, 0], jnp.int32(0)
-    )[1]
+    hidden = zero_hidden(network, prompts)
     zero = jnp.zeros(rows, hidden.dtype)
     first = _Draft(
-        state,
-        reference and reference.start(reference.params, *prompts.tokens.shape),
-        Features(zero, zero, jnp.zeros_like(hidden)),
-        zero,
-        SteeringInfo(zero, zero),
+        first_state(network, prompts),
+        reference and first_state(reference, prompts),
+        _Totals(Features(zero, zero, hidden), zero, SteeringInfo(zero, zero)),
     )
-    decoded, draft = decode(advance, first, prompts, max_tokens, ends)
-    return decoded, jax.tree.map(lambda total: total / draft.written.clip(1), draft.losses)
+    decoded, (_, _, totals) = decode(advance, first, prompts, max_tokens, ends)
+    return decoded, jax.tree.map(lambda total: total / totals.tokens.clip(1), totals.losses)
 
 
 def _next_token(

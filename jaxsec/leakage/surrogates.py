@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsec.core.numerics import take
 from jaxsec.leakage.audit import Audit, Framing
-from jaxsec.leakage.batches import padded_width
+from jaxsec.leakage.batches import padded_width, replicated
 from jaxsec.leakage.classifier import KINDS, Classifier, fit_classifier
 from jaxsec.leakage.membership import Separation, separation
 from jaxsec.leakage.scores import Features
@@ -37,6 +37,8 @@ def teach_classifiers(audit: Audit, key: jax.Array, framing: Framing) -> Taught:
     sequences = [framing(record)[:limit] for record in audit.auxiliary[: 2 * half]]
     texts = Texts.of(sequences, padded_width(sequences, limit))
     start = audit.base if audit.base and plan.surrogate_start == "base" else audit.network
+    # One device trains, so that the weights do not depend on how many there are.
+    start = jax.device_put(start, audit.runner.mesh.devices.flat[0])
     recipe = Recipe(2, learning_rate_for(start))
     if plan.surrogate_start == "scratch":
         assert start.initialize
@@ -53,7 +55,9 @@ def teach_classifiers(audit: Audit, key: jax.Array, framing: Framing) -> Taught:
         name = f"surrogate {index + 1}"
         progress = functools.partial(audit.runner.progress, f"Training {name}")
         surrogate, info = train(train_key, start, take(texts, member), recipe, progress=progress)
-        reading = audit.read(f"Reading with {name}", sequences, surrogate)
+        reading = audit.read(
+            f"Reading with {name}", sequences, replicated(surrogate, audit.runner.mesh)
+        )
         return reading.features(), member, int(info.status)
 
     *parts, trainings = zip(*map(one_surrogate, range(config.surrogates)), strict=True)

@@ -105,7 +105,7 @@ def test_a_recurrent_model_runs_every_method():
     base = base._replace(network=network)
     model, _ = leakage.fine_tune(jax.random.key(0), base, MEMBERS, epochs=400)
     settings = {"base": base, "surrogates": 2, "surrogate_start": "scratch", "step_size": 0.01}
-    report = audit(model, score=lambda features: features.next_token[:, 1], **settings)
+    report = audit(model, devices=2, score=lambda features: features.next_token[:, 1], **settings)
     methods = {result["method"]: result for result in report.details["methods"]}
     assert len(methods) == 10 and all(result["distinct_texts"] for result in methods.values())
     for name in ("fit", "state", "base", "custom"):

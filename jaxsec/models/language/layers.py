@@ -72,7 +72,11 @@ def rotate(x: jax.Array, positions: jax.Array, frequencies: tuple[float, ...]) -
 
 def attend_to_text(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
     """Causal attention within whole texts, each array `[rows, length, heads, features]`."""
-    return jax.nn.dot_product_attention(query, key, value, is_causal=True)
+    rows, length, shared_heads, features = key.shape
+    grouped = query.reshape(rows, length, shared_heads, -1, features) * features**-0.5
+    scores = jnp.einsum("rthgf,rshf->rhgts", grouped, key)
+    weights = jax.nn.softmax(jnp.where(jnp.tri(length, dtype=bool), scores, -jnp.inf))
+    return jnp.einsum("rhgts,rshf->rthgf", weights, value).reshape(query.shape)
 
 
 def attend_to_cache(
@@ -94,8 +98,10 @@ def attend_to_cache(
     past = jnp.einsum("rhgf,rhsf->rhgs", grouped, keys)
     past = jnp.where(jnp.arange(slots) < position, past, -jnp.inf)
     own = jnp.sum(grouped * key, -1, keepdims=True)
-    weights = jax.nn.softmax(jnp.concatenate([past, own], -1))
-    mixed = jnp.einsum("rhgs,rhsf->rhgf", weights[..., :-1], values) + weights[..., -1:] * value
+    top = jax.lax.stop_gradient(jnp.maximum(past.max(-1, keepdims=True), own))
+    past, own = jnp.exp(past - top), jnp.exp(own - top)
+    mixed = jnp.einsum("rhgs,rhsf->rhgf", past, values) + own * value
+    mixed /= past.sum(-1, keepdims=True) + own
     # Made to depend on the reads, the writes happen in place. Otherwise XLA copies the cache.
     after_reads = 0 * mixed[:, :, :1]
     keys = jax.lax.dynamic_update_slice_in_dim(keys, key + after_reads, position, 2)
