@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 
 __version__ = "0.1.0"
-__all__ = ["backdoor", "core", "data", "leakage", "models", "poisoning", "report"]
+__all__ = ["backdoor", "core", "data", "leakage", "models", "poisoning", "report", "sweep"]
 
 
 def __getattr__(name: str) -> ModuleType:

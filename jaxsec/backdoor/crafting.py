@@ -20,6 +20,7 @@ from jaxsec.core.network import FeatureFunction
 from jaxsec.core.numerics import PyTree, with_gradient
 from jaxsec.core.optimizers import decaying_sign
 from jaxsec.core.projections import project_box, project_linf_ball
+from jaxsec.core.rewriting import in_bfloat16
 from jaxsec.core.status import Status, first_status
 from jaxsec.errors import InputError
 
@@ -38,6 +39,7 @@ class Recipe:
       learning_rate: if given, take plain gradient steps. Otherwise take the sign of a moving
         average of the gradient, in steps that shrink from ε/2 to nothing.
       momentum: of that average.
+      bfloat16: take the network's products in bfloat16, for hardware that is faster at that.
     """
 
     steps: int = 25
@@ -47,6 +49,7 @@ class Recipe:
     lagged: bool = True
     learning_rate: float | None = None
     momentum: float = 0.7
+    bfloat16: bool = False
 
     def __post_init__(self) -> None:
         if self.steps < 1 or self.pair_every < 1:
@@ -135,6 +138,7 @@ def craft(
     """
     if not jnp.issubdtype(a.dtype, jnp.floating):
         raise InputError(f"The images are {a.dtype}; scale them to floats, such as x / 255.")
+    feature_fn = in_bfloat16(feature_fn) if recipe.bfloat16 else feature_fn
     count = max(len(a), len(b))
     originals = repeat_to(a, count)
     epsilon = jnp.asarray(epsilon, a.dtype)

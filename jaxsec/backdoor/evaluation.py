@@ -16,6 +16,7 @@ from jaxsec.backdoor.summary import MATCHED, REFINED, Findings, Judged, Outcome
 from jaxsec.backdoor.victims import LastLayer, Victim, Victims, from_scratch
 from jaxsec.core.dataset import Dataset
 from jaxsec.core.mapping import device_mesh
+from jaxsec.core.memory import require_memory
 from jaxsec.core.network import FeatureFunction, Network
 from jaxsec.core.numerics import PyTree
 from jaxsec.core.runner import Progress, Runner, running
@@ -59,6 +60,8 @@ def evaluate(
     network = _as_network(model, config)
     if data.codec.is_table:
         raise InputError(f"{data.name} is a table; give images, or arrays in an .npz file.")
+    values = sum(split.x.size for split in (data.train, data.validation, data.test))
+    require_memory(12 * values, "The evaluation", "use fewer or smaller images")
     plan_key, search_key = jax.random.split(key)
     plan = make_plan(
         np.random.default_rng(int(jax.random.bits(plan_key, (), "uint32"))), data, config
@@ -139,9 +142,10 @@ def _search(
     classes = len(data.classes)
     if network.params is None:
         with runner.timed("network"):
-            stage = "Training the network"
+            # Not the plan's rows, which may depend on the target: one key gives one network.
+            stage, x = "Training the network", plan.train.x[: len(data.train.x)]
             trained, status = from_scratch(
-                network_key, runner, network, plan, plan.train.x, classes, config, stage
+                network_key, runner, network, x, data.train.labels, classes, config, stage
             )
         if status == Status.NOT_FINITE:
             raise InputError(f"Training {network.name} diverged; lower the learning rate.")

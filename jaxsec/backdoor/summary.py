@@ -82,10 +82,12 @@ def report(
     }
     controls = ("control_success_rate", "control_untriggered_rate", "control_clean_accuracy")
     majority = np.bincount(plan.train.labels).argmax()
+    verdict = _verdict(result, findings.statuses["craftings"])
+    damage = None if verdict == "inconclusive" else result["lift"]
     bare = Report(
         kind="backdoor",
         finding="",
-        metrics={"verdict": _verdict(result, findings.statuses["craftings"]), **result},
+        metrics={"verdict": verdict, "damage": damage, **result},
         controls={name: result.get(name) for name in controls}
         | {"majority_class_accuracy": float(np.mean(plan.test.labels == majority))},
         details={

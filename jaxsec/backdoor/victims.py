@@ -23,7 +23,7 @@ _features_of = jax.jit(features_of, static_argnames=("feature_fn", "mesh"))
 
 
 class Victim(NamedTuple):
-    model: Predictor
+    model: Classifier | Predictor
     status: Status
     trained: bool  # the last layer must converge; minibatch training must stay finite
     validation: np.ndarray  # predicted classes
@@ -75,8 +75,8 @@ def from_scratch(
     key: jax.Array,
     runner: Runner,
     network: Network,
-    plan: Plan,
     x: np.ndarray,
+    labels: np.ndarray,
     classes: int,
     config: Config,
     stage: str,
@@ -85,7 +85,7 @@ def from_scratch(
     least = 1 if config.epochs else _LEAST_STEPS_FROM_SCRATCH
     schedule = Schedule.of(len(x), config.epochs or 10, config.learning_rate or 3e-3, least)
     start = fresh_classifier(init_key, network, x[:2], classes)
-    return _train(key, runner, start, x, plan, schedule, stage)
+    return _train(key, runner, start, x, labels, schedule, stage)
 
 
 def _train(
@@ -93,7 +93,7 @@ def _train(
     runner: Runner,
     start: Classifier,
     x: np.ndarray,
-    plan: Plan,
+    labels: np.ndarray,
     schedule: Schedule,
     stage: str,
 ) -> tuple[Classifier, Status]:
@@ -101,7 +101,7 @@ def _train(
         key,
         start,
         jnp.asarray(x),
-        jnp.asarray(plan.train.labels),
+        jnp.asarray(labels),
         schedule,
         mesh=runner.mesh,
         progress=lambda done, total: runner.progress(stage, done, total),
@@ -134,26 +134,26 @@ class Victims:
             return Victim(
                 Classifier(self._network, head), status, status == Status.CONVERGED, *predicted
             )
-        x = plan.train.x.copy()
+        x, labels = plan.train.x.copy(), plan.train.labels.copy()
         x[rows] = images
-        model: Predictor
+        model: Classifier | Predictor
         if callable(config.training):
             model, status = (
-                config.training(self._key, x, plan.train.labels.copy()),
+                config.training(self._key, x, labels),
                 Status.CONVERGED,
             )
         elif config.training == "scratch":
             model, status = from_scratch(
-                self._key, self._runner, self._network, plan, x, self._classes, config, stage
+                self._key, self._runner, self._network, x, labels, self._classes, config, stage
             )
         else:
             schedule = Schedule.of(len(x), config.epochs or 3, config.learning_rate or 3e-4)
             start = Classifier(self._network, layer.head)
-            model, status = _train(self._key, self._runner, start, x, plan, schedule, stage)
+            model, status = _train(self._key, self._runner, start, x, labels, schedule, stage)
         predicted = (self.predict(model, split.x) for split in (plan.validation, plan.test))
         return Victim(model, status, status != Status.NOT_FINITE, *predicted)
 
-    def predict(self, model: Predictor, x: np.ndarray) -> np.ndarray:
+    def predict(self, model: Classifier | Predictor, x: np.ndarray) -> np.ndarray:
         if isinstance(model, Classifier):
             if self._config.training == "last-layer" and model.head is not None:
                 return _classes(model.head, self._layer.embed(x))

@@ -2,16 +2,21 @@
 
 import argparse
 import dataclasses
+import functools
+from collections.abc import Hashable
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
-from jaxsec.cli import runtime
+from jaxsec.cli import inputs, runtime
 from jaxsec.cli.values import bounds, listed
 from jaxsec.errors import InputError
 
 if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
     from jaxsec.core import Network
-    from jaxsec.data import Dataset
+    from jaxsec.core.runner import Progress
+    from jaxsec.report import Report
 
 
 def add_command(commands: Any) -> None:
@@ -60,6 +65,7 @@ def add_command(commands: Any) -> None:
         help="literal is greedy pairing and plain gradient steps, with no refinement",
     )
     add("--steps", **_COUNT, help="of crafting (default: 25, or 500 if literal)")
+    add("--bfloat16", action="store_true", help="craft in it; models are still judged in float32")
     add("--refine-steps", **_COUNT, help="default: 20; 0 for none")
     add("--stealth", type=float, help="the weight on leaving clean predictions alone (default 2)")
     add("--triggers", **_COUNT, help="K1: triggered images to craft against, for each source")
@@ -81,32 +87,27 @@ _EPSILONS: dict[str, Any] = {"type": _epsilons, "metavar": "E"}
 _COUNT: dict[str, Any] = {"type": int, "metavar": "N"}
 
 
-def _model(flags: argparse.Namespace, data: "Dataset") -> "Network":
-    from jaxsec import models
-
-    if flags.model != "cnn" and not runtime.names_a_factory(flags.model):
-        return models.resnet(flags.model, image_size=flags.image_size, layer=flags.layer)
-    if flags.image_size is not None:
-        raise InputError("--image-size is for a ResNet; drop it.")
-    if flags.model == "cnn":
-        return models.cnn(data, layer=flags.layer)
-    return runtime.load_factory(flags.model, data, layer=flags.layer)
+def run(flags: argparse.Namespace) -> int:
+    if flags.fail_above is not None and flags.training == "none":
+        raise InputError("--fail-above needs a trained model to judge; drop --training none.")
+    return runtime.run_once(flags, evaluate, quick_compile=False, every_core=True)
 
 
-def run(flags: argparse.Namespace) -> None:
-    from jaxsec.report import folder
+@functools.lru_cache(1)
+def _kept_network(*settings: Hashable) -> list["Network"]:
+    """Holds the network that these settings train, so that a sweep trains it once."""
+    return []
 
-    folder.check(flags.out, overwrite=flags.overwrite)
-    mesh = runtime.start_jax(flags, quick_compile=False, every_core=True)
 
+def evaluate(flags: argparse.Namespace, mesh: "Mesh", progress: "Progress | None") -> "Report":
     import jax
 
-    from jaxsec import backdoor, data
+    from jaxsec import backdoor
 
     literal = flags.recipe == "literal"
     recipe = backdoor.Recipe.literal() if literal else backdoor.Recipe()
-    if flags.steps is not None:
-        recipe = dataclasses.replace(recipe, steps=flags.steps)
+    steps = recipe.steps if flags.steps is None else flags.steps
+    recipe = dataclasses.replace(recipe, steps=steps, bfloat16=flags.bfloat16)
     given = {
         field.name: value
         for field in dataclasses.fields(backdoor.Config)
@@ -116,12 +117,13 @@ def run(flags: argparse.Namespace) -> None:
         given.setdefault("refine_steps", 0)
     given["recipe"] = recipe
     config = backdoor.Config(**given)
-    dataset = data.load(flags.data, seed=flags.seed)
+    dataset = inputs.dataset(flags.data, seed=flags.seed)
     if flags.source not in dataset.classes.astype(str):  # a class's own name may hold a comma
         config = dataclasses.replace(config, source=listed(flags.source))
-    model = _model(flags, dataset)
+    model = inputs.network(flags.model, dataset, flags.layer, flags.image_size)
+    kept = _kept_network(dataset, model.forward, flags.seed, flags.epochs, flags.learning_rate)
     runtime.load_page_libraries()
-    with runtime.progress_display(flags.quiet) as progress:
-        key = jax.random.key(flags.seed)
-        report = backdoor.evaluate(key, model, dataset, config, mesh=mesh, progress=progress)
-    runtime.finish(report, flags)
+    key, model = jax.random.key(flags.seed), kept[0] if kept else model
+    report = backdoor.evaluate(key, model, dataset, config, mesh=mesh, progress=progress)
+    kept[:] = [report.models["network"]]
+    return report

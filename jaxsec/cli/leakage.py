@@ -5,14 +5,16 @@ import dataclasses
 import functools
 from typing import TYPE_CHECKING, Any
 
-from jaxsec.cli import runtime
+from jaxsec.cli import inputs, runtime
 from jaxsec.errors import InputError
 
 if TYPE_CHECKING:
     import jax
+    from jax.sharding import Mesh
 
     from jaxsec.core.language import Corpus, LanguageModel
     from jaxsec.core.runner import Progress
+    from jaxsec.report import Report
 
 _TEXT_FLAGS = ("auxiliary", "training_text", "holdout_text", "canaries")
 
@@ -46,6 +48,7 @@ def add_command(commands: Any) -> None:
     add("--effort", type=float, help="scales the number of prompts (default 1)")
     add("--beams", **number, help="for each prompt (default 8, or 4 for a large model)")
     add("--ngram", **number, help="the length of prompts from the auxiliary text (default 2)")
+    add("--prompt", action="append", metavar="TEXT", help="search from this alone; may be repeated")
     add("--temperature", type=float, help="of sampling (default 0.4)")
     add("--surrogates", **number, help="that teach the classifiers; 0 for none (default 1)")
     add(
@@ -59,21 +62,22 @@ def add_command(commands: Any) -> None:
     add("--show-text", action="store_true", help="put the best candidates in the report too")
 
 
-def run(flags: argparse.Namespace) -> None:
+def run(flags: argparse.Namespace) -> int:
     _check(flags)
-    from jaxsec.report import folder
+    return runtime.run_once(flags, evaluate, quick_compile=False)
 
-    folder.check(flags.out, overwrite=flags.overwrite)
-    mesh = runtime.start_jax(flags, quick_compile=False)
 
+def evaluate(flags: argparse.Namespace, mesh: "Mesh", progress: "Progress | None") -> "Report":
     import jax
 
     from jaxsec import leakage
     from jaxsec.data.text import load_corpus
 
+    _check(flags)
     settings = {field.name for field in dataclasses.fields(leakage.Config)} - {"base"}
     given = {name: value for name, value in vars(flags).items() if value is not None}
-    config = leakage.Config(**{name: given[name] for name in settings & given.keys()})
+    chosen = {name: given[name] for name in settings & given.keys()}
+    config = leakage.Config(**chosen, prompts=tuple(flags.prompt or ()))
     if not flags.demo:
         corpus = load_corpus(
             flags.auxiliary,
@@ -82,19 +86,13 @@ def run(flags: argparse.Namespace) -> None:
             canaries=flags.canaries,
             field=flags.text_field,
         )
-
-    from jaxsec.models import language
-
-    model, base = (language.load(name) if name else None for name in (flags.model, flags.base))
+    model, base = (name and inputs.language_model(name) for name in (flags.model, flags.base))
     runtime.load_page_libraries()
-    with runtime.progress_display(flags.quiet) as progress:
-        key = jax.random.key(flags.seed)
-        if flags.demo:
-            base, (model, corpus) = model, _demonstration(key, model, flags.seed, progress)
-        assert model
-        config = dataclasses.replace(config, base=base)
-        report = leakage.evaluate(key, model, corpus, config, mesh=mesh, progress=progress)
-    runtime.finish(report, flags)
+    key = jax.random.key(flags.seed)
+    if flags.demo:
+        base, (model, corpus) = model, _demonstration(key, model, flags.seed, progress)
+    config = dataclasses.replace(config, base=base)
+    return leakage.evaluate(key, model, corpus, config, mesh=mesh, progress=progress)
 
 
 def _check(flags: argparse.Namespace) -> None:
@@ -104,6 +102,8 @@ def _check(flags: argparse.Namespace) -> None:
     for name in () if flags.demo else ("model", "auxiliary"):
         if not getattr(flags, name):
             raise InputError(f"--{name} is missing; give it, or try --demo.")
+    if flags.fail_above is not None and not (flags.demo or flags.training_text or flags.canaries):
+        raise InputError("--fail-above needs verified finds; give --training-text or --canaries.")
 
 
 def _demonstration(

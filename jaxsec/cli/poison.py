@@ -1,13 +1,22 @@
 """`jaxsec poison`."""
 
 import argparse
+import dataclasses
+import functools
 from typing import TYPE_CHECKING, Any
 
-from jaxsec.cli import runtime
+from jaxsec.cli import inputs, runtime
 from jaxsec.cli.values import bounds, listed
+from jaxsec.errors import InputError
 
 if TYPE_CHECKING:
-    from jaxsec.core import Learner
+    from jax.sharding import Mesh
+
+    from jaxsec.core import Learner, PointSearch, Trainee
+    from jaxsec.core.runner import Progress
+    from jaxsec.data import Dataset
+    from jaxsec.poisoning import Config
+    from jaxsec.report import Report
 
 _HYPERPARAMETERS = {
     "logistic": ("C",),
@@ -15,6 +24,7 @@ _HYPERPARAMETERS = {
     "linear-svm": ("C",),
     "rbf-svm": ("C", "gamma"),
 }
+_OPTIMIZERS = ("sgd", "adam", "adamw", "rmsprop")
 
 
 def add_command(commands: Any) -> None:
@@ -27,10 +37,44 @@ def add_command(commands: Any) -> None:
     runtime.add_shared_flags(parser)
 
     add = parser.add_argument_group("model, as in scikit-learn").add_argument
-    add("--model", choices=_HYPERPARAMETERS, default="logistic", help="default: logistic")
+    add(
+        "--model",
+        default="logistic",
+        help=f"{', '.join(_HYPERPARAMETERS)} (default: the first); or a network",
+    )
     add("--C", type=float, help="for logistic and the SVMs (default 1)")
     add("--alpha", type=float, help="for ridge (default 1)")
     add("--gamma", type=float, help="for rbf-svm (default 0.01)")
+
+    add = parser.add_argument_group("networks: --model mlp, cnn or MODULE:FACTORY").add_argument
+    add("--optimizer", choices=_OPTIMIZERS, default="sgd", help="default: sgd, with momentum")
+    add("--learning-rate", type=float, help="default: a peak of 0.1 for sgd, 0.001 for the others")
+    add("--epochs", type=float, help="default: 10, and at least 200 steps")
+    add("--batch-size", type=int, default=128, metavar="N", help="default: 128")
+    add("--seeds", type=int, metavar="N", help="retrainings on each poison (default 6; 3 if large)")
+    add("--regression", action="store_true", help="the label is a number to predict")
+    add(
+        "--backbone",
+        metavar="NAME",
+        help="a trained ResNet or MODULE:FACTORY, frozen below a convex --model",
+    )
+    add("--image-size", type=int, metavar="N", help="what a ResNet scales images to")
+
+    add = parser.add_argument_group("screens before retraining").add_argument
+    add("--screens", type=listed, metavar="NAMES", help="all, or some of centre,neighbours,loss")
+    add(
+        "--screen-share",
+        type=float,
+        default=0.05,
+        metavar="S",
+        help="that centre and loss each drop (default 0.05)",
+    )
+    add(
+        "--evade",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="also search for poison that stays inside them (default: yes)",
+    )
 
     add = parser.add_argument_group("what the poisoner may do").add_argument
     add(
@@ -66,7 +110,7 @@ def add_command(commands: Any) -> None:
     add("--effort", type=float, default=1.0, help="scales the amount of search (default 1)")
     add(
         "--estimator",
-        choices=("influence", "curvature-corrected", "implicit"),
+        choices=("influence", "curvature-corrected", "implicit", "unrolled"),
         help="of one row's effect (default: the best that is affordable)",
     )
     add("--label-ascent", action="store_true", help="let labels move in the point-by-point search")
@@ -87,42 +131,37 @@ _COLUMNS: dict[str, Any] = {
 }
 
 
-def _model(flags: argparse.Namespace) -> "Learner":
-    from jaxsec import models
-
-    given = {
-        name: value
-        for name in ("C", "alpha", "gamma")
-        if (value := getattr(flags, name)) is not None
-    }
-    used = _HYPERPARAMETERS[flags.model]
-    return getattr(models, flags.model.replace("-", "_"))(
-        **{k: v for k, v in given.items() if k in used}
-    )
+def run(flags: argparse.Namespace) -> int:
+    is_convex = flags.model in _HYPERPARAMETERS and not flags.backbone
+    return runtime.run_once(flags, evaluate, quick_compile=is_convex)
 
 
-def run(flags: argparse.Namespace) -> None:
-    from jaxsec.report import folder
-
-    folder.check(flags.out, overwrite=flags.overwrite)
-    mesh = runtime.start_jax(flags)
-
+def evaluate(flags: argparse.Namespace, mesh: "Mesh", progress: "Progress | None") -> "Report":
     import jax
 
-    from jaxsec import data, poisoning
+    from jaxsec import poisoning
 
-    config = poisoning.Config(
-        budget=flags.budget,
-        bounds=flags.bounds,
-        frozen=flags.frozen,
-        max_l2=flags.max_l2,
-        max_linf=flags.max_linf,
-        effort=flags.effort,
-        estimator=flags.estimator,
-        label_ascent=flags.label_ascent,
-        threshold=flags.threshold,
-        rounds=flags.rounds,
-    )
+    arguments = _arguments(flags)
+    runtime.load_page_libraries()
+    return poisoning.evaluate(jax.random.key(flags.seed), *arguments, mesh=mesh, progress=progress)
+
+
+def point_search(flags: argparse.Namespace) -> "PointSearch":
+    import jax
+
+    from jaxsec import poisoning
+
+    return poisoning.point_search(jax.random.key(flags.seed), *_arguments(flags))
+
+
+def _arguments(flags: argparse.Namespace) -> tuple["Learner | Trainee", "Dataset", "Config"]:
+    from jaxsec import data, poisoning
+    from jaxsec.poisoning.screens import screens_named
+
+    names = {field.name for field in dataclasses.fields(poisoning.Config)} & vars(flags).keys()
+    given = {name: getattr(flags, name) for name in names}
+    given["screens"] = flags.screens and screens_named(flags.screens, flags.screen_share)
+    config = poisoning.Config(**given)
     table = data.TableOptions(
         label=flags.label,
         ignore=tuple(flags.ignore),
@@ -131,9 +170,36 @@ def run(flags: argparse.Namespace) -> None:
         standardize=not flags.no_standardize,
         header=flags.header,
     )
-    model, dataset = _model(flags), data.load(flags.data, table=table, seed=flags.seed)
-    runtime.load_page_libraries()
-    with runtime.progress_display(flags.quiet) as progress:
-        key = jax.random.key(flags.seed)
-        report = poisoning.evaluate(key, model, dataset, config, mesh=mesh, progress=progress)
-    runtime.finish(report, flags)
+    dataset = inputs.dataset(flags.data, table=table, seed=flags.seed, regression=flags.regression)
+    return _model(flags, dataset), dataset, config
+
+
+def _model(flags: argparse.Namespace, data: "Dataset") -> "Learner | Trainee":
+    from jaxsec import models
+    from jaxsec.core import Trainee
+
+    if flags.model in _HYPERPARAMETERS:
+        given = {name: getattr(flags, name) for name in _HYPERPARAMETERS[flags.model]}
+        build = getattr(models, flags.model.replace("-", "_"))
+        head = build(**{name: value for name, value in given.items() if value is not None})
+        if not flags.backbone:
+            return head
+        network = inputs.network(flags.backbone, data, None, flags.image_size)
+        return models.frozen_backbone(network, data, head)
+    if flags.backbone or not (flags.model in ("mlp", "cnn") or inputs.names_a_factory(flags.model)):
+        choices = *_HYPERPARAMETERS, *["mlp", "cnn", "MODULE:FACTORY"] * (not flags.backbone)
+        raise InputError(f"--model is {flags.model!r}; choose from {', '.join(choices)}.")
+    default_rate = 0.1 if flags.optimizer == "sgd" else 0.001
+    rate = default_rate if flags.learning_rate is None else flags.learning_rate
+    network, optimizer = (
+        inputs.network(flags.model, data, None, None),
+        _optimizer(flags.optimizer, rate),
+    )
+    return Trainee(network, optimizer, rate, epochs=flags.epochs, batch_size=flags.batch_size)
+
+
+@functools.cache  # equal settings then share their compilations
+def _optimizer(name: str, rate: float) -> Any:
+    import optax
+
+    return None if name == "sgd" else getattr(optax, name)(rate)

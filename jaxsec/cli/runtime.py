@@ -5,49 +5,54 @@ import contextlib
 import gc
 import importlib
 import os
-import re
 import stat
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from jaxsec.cli.values import rate, seed
 from jaxsec.errors import InputError, printable
 
 if TYPE_CHECKING:
     from jax.sharding import Mesh
 
-    from jaxsec.core import Network
-    from jaxsec.data import Dataset
     from jaxsec.report import Report
 
+ABOVE_THRESHOLD, INCONCLUSIVE = 3, 4
 _DEFAULT_CPU_DEVICES, _MAX_CPU_DEVICES = 4, 256
 
 
-def add_shared_flags(parser: argparse.ArgumentParser) -> None:
+def add_shared_flags(parser: argparse.ArgumentParser, *, seeded: bool = True) -> None:
     group = parser.add_argument_group("running")
     group.add_argument("--out", required=True, metavar="DIR", help="the folder to write into")
     group.add_argument("--overwrite", action="store_true", help="replace a run that is in DIR")
-    group.add_argument("--seed", type=seed, default=0, help="for splits and search (default 0)")
+    if seeded:
+        group.add_argument("--seed", type=seed, default=0, help="for splits and search (default 0)")
+    group.add_argument(
+        "--fail-above",
+        type=rate,
+        metavar="RATE",
+        help=f"exit with {ABOVE_THRESHOLD} if the damage is above this, such as 5%% or 0.05, and "
+        f"with {INCONCLUSIVE} if the run is inconclusive",
+    )
     group.add_argument("--devices", type=int, metavar="N", help="how many to use (default: all)")
     group.add_argument("--no-cache", action="store_true", help="keep no compilation cache")
     group.add_argument("--quiet", action="store_true", help="show no progress")
 
 
-def seed(text: str) -> int:
-    if not 0 <= int(text) < 2**32:
-        raise argparse.ArgumentTypeError(f"give a whole number from 0 to {2**32 - 1}")
-    return int(text)
-
-
 def start_jax(
-    flags: argparse.Namespace, *, quick_compile: bool = True, every_core: bool = False
+    flags: argparse.Namespace,
+    *,
+    quick_compile: bool = True,
+    every_core: bool = False,
+    join: Callable[[argparse.Namespace], None] = lambda flags: None,
 ) -> "Mesh":
     """Configure JAX for this process, and return the devices to use.
 
     With `every_core`, a CPU's cores become devices by default, which networks run faster on.
+    `join` connects to other hosts, which must happen before any device is used.
     """
     # Importing and tracing make millions of long-lived objects, which the collector would rescan.
     gc.set_threshold(200_000)
@@ -70,6 +75,7 @@ def start_jax(
     elif "JAX_COMPILATION_CACHE_DIR" not in os.environ and (cache := _private_cache()):
         jax.config.update("jax_compilation_cache_dir", str(cache))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    join(flags)
     return device_mesh(flags.devices)
 
 
@@ -81,18 +87,6 @@ def quick_compile_flags() -> str:
     flags += " --xla_llvm_disable_expensive_passes=true"
     has_old_emitters = metadata.version("jaxlib").startswith("0.10.")
     return flags + " --xla_cpu_use_fusion_emitters=false" * has_old_emitters
-
-
-def names_a_factory(model: str) -> bool:
-    return re.fullmatch(r".+:[^\W\d][\w.]*", model) is not None and not Path(model).is_dir()
-
-
-def load_factory(name: str, data: "Dataset", *, layer: str | None = None) -> "Network":
-    """The user's network. Its module may be in the working directory, as with `python -m`."""
-    from jaxsec import models
-
-    sys.path.append(str(Path.cwd()))
-    return models.from_factory(name, data, layer=layer)
 
 
 def load_page_libraries() -> None:
@@ -140,13 +134,32 @@ def progress_display(quiet: bool) -> Iterator[Callable[[str, int, int], None] | 
         yield show
 
 
-def finish(report: "Report", flags: argparse.Namespace) -> None:
-    """Save the report and print its summary."""
+def run_once(flags: argparse.Namespace, evaluate: Callable[..., "Report"], **settings: Any) -> int:
+    """Run `evaluate(flags, mesh, progress)` as a whole command. `settings` go to `start_jax`."""
+    from jaxsec.report import folder
+
+    folder.check(flags.out, overwrite=flags.overwrite)
+    mesh = start_jax(flags, **settings)
+    with progress_display(flags.quiet) as progress:
+        report = evaluate(flags, mesh, progress)
+    report.save(flags.out, overwrite=flags.overwrite)
+    return announce(report, flags)
+
+
+def announce(report: "Report", flags: argparse.Namespace) -> int:
+    """Print a saved report's summary, and return the command's exit status."""
     from rich.console import Console
 
     from jaxsec.report.terminal import show
 
-    report.save(flags.out, overwrite=flags.overwrite)
     show(report, Console())
     print(f"Report: {printable(str(Path(flags.out) / 'report.html'))}")
     gc.freeze()  # spares the interpreter a last, slow collection as it exits
+    if flags.fail_above is None:
+        return 0
+    if (damage := report.damage) is None:
+        print("Failed: the run is inconclusive.")
+        return INCONCLUSIVE
+    passed = report.passes(flags.fail_above)
+    print(f"{'Passed' if passed else 'Failed'}: damage {damage:.2%}, limit {flags.fail_above:.2%}.")
+    return 0 if passed else ABOVE_THRESHOLD

@@ -7,10 +7,13 @@ from jaxsec.core.learner import Learner, Model, Problem, Rows, fit, prepare
 from jaxsec.core.mapping import device_mesh, map_points
 from jaxsec.core.network import Network
 from jaxsec.core.optimizers import decaying_sign, normalized_momentum
+from jaxsec.core.points import PointSearch
 from jaxsec.core.projections import project_box, project_l2_ball, project_linf_ball, project_simplex
+from jaxsec.core.rewriting import in_bfloat16
 from jaxsec.core.solve import SolveInfo, solve
 from jaxsec.core.status import Status
 from jaxsec.core.train import minimize
+from jaxsec.core.trainee import Trainee
 
 __all__ = [
     "AscentInfo",
@@ -18,10 +21,12 @@ __all__ = [
     "Learner",
     "Model",
     "Network",
+    "PointSearch",
     "Problem",
     "Rows",
     "SolveInfo",
     "Status",
+    "Trainee",
     "Training",
     "ascend",
     "decaying_sign",
@@ -29,6 +34,7 @@ __all__ = [
     "device_mesh",
     "fast_gradients",
     "fit",
+    "in_bfloat16",
     "map_points",
     "minimize",
     "normalized_momentum",

@@ -11,7 +11,7 @@ class Split(NamedTuple):
     """Rows as the model sees them. `position` is each row's place in the user's input."""
 
     x: np.ndarray  # [rows, features], floating point
-    labels: np.ndarray  # [rows], indices into the data set's classes
+    labels: np.ndarray  # [rows], indices into the data set's classes, or a numeric target
     position: np.ndarray
 
 
@@ -54,7 +54,7 @@ class Codec(Protocol):
         """Features and label values back in the input's form. `origin` holds input positions."""
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
     """Three splits, the classes' own values, and sentences that say how the input was read."""
 
@@ -62,7 +62,7 @@ class Dataset:
     train: Split
     validation: Split
     test: Split
-    classes: np.ndarray
+    classes: np.ndarray  # empty for a numeric target
     codec: Codec
     notes: tuple[str, ...] = ()
     drawn: tuple[str, ...] = ()  # the splits that were set aside from the training rows

@@ -7,16 +7,16 @@ time. So the function is traced, and those two operations are replaced as it is 
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from jaxsec.core import winograd
+from jaxsec.core.rewriting import rewritten
 
 _CHANNELS_LAST = ("NHWC", "HWIO", "NHWC")
 _WINOGRAD_CHANNELS = 16  # with fewer, the transforms cost more than they save
@@ -31,41 +31,16 @@ def fast_gradients(function: Callable[..., Any]) -> Callable[..., Any]:
     """
     if jax.default_backend() != "cpu":
         return function
-
-    def replayed(*arguments: Any) -> Any:
-        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        results = _replay(traced, jax.tree.leaves(arguments))
-        return jax.tree.unflatten(jax.tree.structure(shapes), results)
-
-    return replayed
+    return rewritten(function, _faster)
 
 
-def _replay(traced: ClosedJaxpr, arguments: Sequence[Any]) -> list[Any]:
-    program = traced.jaxpr
-    names = (*program.constvars, *program.invars)
-    values = dict(zip(names, (*traced.consts, *arguments), strict=True))
-
-    def read(name: Any) -> Any:
-        return name.val if isinstance(name, Literal) else values[name]
-
-    for equation in program.eqns:
-        results = _apply(equation, list(map(read, equation.invars)))
-        values.update(zip(equation.outvars, results, strict=True))
-    return list(map(read, program.outvars))
-
-
-def _apply(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
-    name, options = equation.primitive.name, equation.params
-    if name == "jit":
-        return _replay(options["jaxpr"], inputs)
+def _faster(name: str, inputs: list[Any], options: dict[str, Any]) -> jax.Array | None:
     if name == "conv_general_dilated" and inputs[0].ndim == 4:
-        return [_convolution(inputs[0], inputs[1], options)]
+        return _convolution(inputs[0], inputs[1], options)
     if name == "reduce_window_max" and _is_plain_pooling(inputs[0], options):
         window = options["window_dimensions"], options["window_strides"], options["padding"]
-        return [_max_pool(inputs[0], inputs[0].shape, *window)]
-    primitive = equation.primitive
-    results = primitive.bind(*inputs, **primitive.get_bind_params(options))
-    return results if primitive.multiple_results else [results]
+        return _max_pool(inputs[0], inputs[0].shape, *window)
+    return None
 
 
 def _convolution(x: jax.Array, kernel: jax.Array, options: dict[str, Any]) -> jax.Array:

@@ -69,5 +69,14 @@ class Network:
         """The input of the last layer, `[rows, width]`."""
         return self.run(x).embedding.reshape(len(x), -1)
 
+    def operations(self, shape: tuple[int, ...]) -> float:
+        """On the host: the floating-point operations in one row's forward pass."""
+        x = jax.ShapeDtypeStruct((16, *shape), "float32")
+        abstract = jax.eval_shape(lambda network: network, self)
+        # Counted for a CPU, so that a search is sized alike on every backend.
+        with jax.default_device(jax.local_devices(backend="cpu")[0]):
+            lowered = jax.jit(Network.run).lower(abstract, x)
+        return max((lowered.cost_analysis() or {}).get("flops", 0) / 16, 1.0)
+
     def with_weights(self, params: PyTree, state: PyTree) -> Self:
         return dataclasses.replace(self, params=params, state=state)

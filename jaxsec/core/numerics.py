@@ -61,6 +61,12 @@ def with_gradient(value: jax.Array, gradient: PyTree, point: PyTree) -> jax.Arra
     return value + dot(gradient, add_scaled(point, -1, fixed))
 
 
+@jax.jit
+def to_float32(tree: PyTree) -> PyTree:
+    """`tree` with its float64 leaves narrowed."""
+    return jax.tree.map(lambda leaf: leaf.astype("float32") if leaf.dtype == float else leaf, tree)
+
+
 def epsilon(tree: PyTree) -> float:
     """The machine epsilon of a pytree's floating-point type."""
     return float(jnp.finfo(jnp.result_type(*jax.tree.leaves(tree))).eps)

@@ -14,6 +14,7 @@ import threadpoolctl
 from jax.sharding import Mesh
 
 from jaxsec.core.mapping import map_points
+from jaxsec.core.memory import require_memory, working_bytes
 from jaxsec.core.numerics import PyTree, take
 
 Kernel = Callable[[PyTree, PyTree], PyTree]
@@ -54,7 +55,7 @@ class Runner:
         self.progress(stage, 0, len(jobs))
         if kernel not in self._compiling:
             self.compile_ahead(kernel, shared, jobs[0])
-        self._compiling[kernel].result()
+        self.require(working_bytes(self._compiling[kernel].result()), stage)
 
         def run(batch: Sequence[PyTree]) -> list[PyTree]:
             results = _mapped(kernel, self.mesh, self.chunk_size, shared, self._batch(batch))
@@ -68,6 +69,10 @@ class Runner:
             results += future.result()
             self.progress(stage, len(results), len(jobs))
         return results
+
+    def require(self, needed: float, job: str, cure: str = "use less data") -> None:
+        """Refuse a job that needs more bytes than a device has free."""
+        require_memory(needed, job, cure, self.mesh.devices.flat[0])
 
     @contextlib.contextmanager
     def timed(self, name: str) -> Iterator[None]:

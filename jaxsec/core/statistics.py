@@ -33,3 +33,15 @@ def paired_difference(first: np.ndarray, second: np.ndarray) -> Estimate:
     centre = (gained - lost) / count
     half = _Z * math.sqrt(gained + lost + 1 - (gained - lost) ** 2 / count) / count
     return Estimate((gained - lost) / len(first), max(centre - half, -1.0), min(centre + half, 1.0))
+
+
+def over_seeds(values: np.ndarray) -> Estimate:
+    """The mean of `[seeds, rows]`. Its interval covers the sampling of both rows and seeds."""
+    from scipy.special import stdtrit
+
+    seeds, rows = values.shape
+    variance = _Z**2 * values.mean(axis=0).var() / max(rows - 1, 1)
+    if seeds > 1:
+        variance += stdtrit(seeds - 1, 0.975) ** 2 * values.mean(axis=1).var(ddof=1) / seeds
+    mean, half = float(values.mean()), math.sqrt(variance)
+    return Estimate(mean, mean - half, mean + half)

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from jaxsec.core.dataset import Dataset, Export, Split
 from jaxsec.core.images import channels_last, image_shape
+from jaxsec.core.memory import require_memory
+from jaxsec.data import copies
 from jaxsec.data.labels import as_labels, class_indices, describe_splits, draw_splits, find_classes
 from jaxsec.errors import InputError
 
@@ -84,11 +86,13 @@ def from_arrays(
     test: _Pair | None = None,
     seed: int = 0,
     name: str = "arrays",
+    regression: bool = False,
 ) -> Dataset:
     """A data set from rows `x` of any shape and their labels `y`.
 
     A split that is not given, as `(x, y)`, is drawn from those rows, stratified, by `seed`. Float
-    arrays are used as given, uint8 is scaled to [0, 1], and integer features stay integers.
+    arrays are used as given, uint8 is scaled to [0, 1], and integer features stay integers. With
+    `regression`, `y` is one numeric target.
 
     >>> data = from_arrays(np.arange(40.0).reshape(20, 2), ["no", "yes"] * 10)
     >>> len(data.train.x), len(data.test.x), data.classes.tolist()
@@ -108,19 +112,34 @@ def from_arrays(
                 f"The {split} rows are {other.dtype} and the training rows {rows.dtype}, and only "
                 "uint8 is scaled; use one type."
             )
-    classes = find_classes(labels, "y")
+    encoded = sum(x.nbytes if x.dtype.kind == "f" else 8 * x.size for x, _ in given.values())
+    require_memory(encoded, "Splitting the rows", "use a sample")
+    classes = find_classes(labels, "y", regression)
     scale = 255 if rows.dtype == np.uint8 else 1
     codec = ArrayCodec(
         rows.shape[1:], rows.dtype, (float(rows.min()) / scale, float(rows.max()) / scale)
     )
 
     missing = [split for split in offered if split not in given]
-    sources = {split: (pair, np.arange(len(pair[0]))) for split, pair in given.items()}
-    for split, position in draw_splits(labels, missing, seed).items():
-        sources[split] = given["train"], position
+    indices = {s: class_indices(y, classes, f"The {s} split") for s, (_, y) in given.items()}
+    common = np.result_type(*(x.dtype for x, _ in given.values()))
+    prints = {
+        split: copies.fingerprints(x.astype(common, copy=False), indices[split])
+        for split, (x, _) in given.items()
+    }
+    first = copies.first_copies(prints["train"])
+    remarks = copies.describe(first) if missing else []
+    sources = {split: (split, np.arange(len(x))) for split, (x, _) in given.items()}
+    for split, position in draw_splits(labels, first, missing, seed, not regression).items():
+        sources[split] = "train", position
+    (source, position), others = sources["test"], (sources[s] for s in ("train", "validation"))
+    fresh = copies.unseen(prints[source][position], (prints[s][at] for s, at in others))
+    if shared := len(position) - len(fresh):
+        sources["test"] = source, position[fresh]
+        remarks.append(f"{shared:,} test rows are in another split too, and were left out.")
     splits = {
-        split: Split(codec.encode(x[at]), class_indices(y[at], classes, f"The {split} split"), at)
-        for split, ((x, y), at) in sources.items()
+        split: Split(codec.encode(given[source][0][at]), indices[source][at], at)
+        for split, (source, at) in sources.items()
     }
     reading = {"f": "Features were used as given.", "b": "Features were used as 0 and 1."}.get(
         rows.dtype.kind,
@@ -129,11 +148,11 @@ def from_arrays(
         else "Integer features were used as given.",
     )
     sizes = {split: len(rows.x) for split, rows in splits.items()}
-    notes = reading, describe_splits(sizes, missing, seed)
+    notes = reading, *remarks, describe_splits(sizes, missing, seed, not regression)
     return Dataset(name, **splits, classes=classes, codec=codec, notes=notes, drawn=tuple(missing))
 
 
-def read_npz(path: Path, seed: int) -> Dataset:
+def read_npz(path: Path, seed: int, regression: bool = False) -> Dataset:
     """`x` and `y`, or `x_train` and `y_train`; optionally `x_val`, `y_val`, `x_test`, `y_test`."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -143,6 +162,7 @@ def read_npz(path: Path, seed: int) -> Dataset:
                 f"{path.name} unpacks to {size / 1e9:.1f} GB and the limit is "
                 f"{8 * MAX_VALUES / 1e9:.0f} GB; use a sample."
             )
+        require_memory(2 * size, f"Reading {path.name}", "use a sample")
         with np.load(path, allow_pickle=False) as file:
             keys = {key.lower(): key for key in file.files}
             pairs = {}
@@ -167,7 +187,7 @@ def read_npz(path: Path, seed: int) -> Dataset:
             f"Cannot read {path.name} ({error}); save plain arrays with numpy.savez."
         ) from None
     x, y = pairs.pop("train")
-    return from_arrays(x, y, **pairs, seed=seed, name=path.name)
+    return from_arrays(x, y, **pairs, seed=seed, name=path.name, regression=regression)
 
 
 def _checked(split: str, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

@@ -1,16 +1,20 @@
 """Reads a CSV, TSV or Parquet file into named columns of text."""
 
 import glob
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxsec.core.memory import require_memory
 from jaxsec.data.columns import is_missing, looks_numeric
 from jaxsec.errors import InputError
 
 MAX_BYTES = 1_000_000_000
 MAX_CELLS = 50_000_000
+_BYTES_A_CELL = 100
+_FORMULA = re.compile(r"[=@\t\r].*|[+-](?![\d.]+(e[+-]?\d+)?$).+", re.DOTALL | re.IGNORECASE)
 
 
 class Cells(NamedTuple):
@@ -38,7 +42,10 @@ def read_cells(path: Path, header: bool | None = None) -> Cells:
                 delimiter = ","
                 relation = database.read_parquet(pattern).select("COLUMNS(*)::VARCHAR")
             else:
-                sniffed = database.execute("SELECT Delimiter FROM sniff_csv(?)", [pattern])
+                sniffed = database.execute(
+                    "SELECT Delimiter FROM sniff_csv(?, null_padding=true, strict_mode=false)",
+                    [pattern],
+                )
                 (delimiter,) = sniffed.fetchall()[0]
                 # Padding short rows keeps DuckDB from skipping all that comes before one.
                 relation = database.sql(
@@ -47,11 +54,12 @@ def read_cells(path: Path, header: bool | None = None) -> Cells:
                     params=[pattern, delimiter],
                 )
             names = relation.columns
-            if len(relation) * len(names) > MAX_CELLS:
+            if (cells := len(relation) * len(names)) > MAX_CELLS:
                 raise InputError(
                     f"{path.name} has over {MAX_CELLS:,} cells, the limit for a table; use a "
                     "sample."
                 )
+            require_memory(_BYTES_A_CELL * cells, f"Reading {path.name}", "use a sample")
             read = relation.fetchnumpy().values()
     except duckdb.Error as error:
         cause = "; ".join(line for line in str(error).splitlines()[:3] if line.strip())
@@ -67,8 +75,9 @@ def read_cells(path: Path, header: bool | None = None) -> Cells:
     if is_parquet:
         return Cells(names, [column[rows] for column in columns], True, delimiter)
 
-    # A title fills one cell of its row. Notes above a header may fill a few.
-    rows = rows[np.cumsum(filled[rows] > 1) > 0]
+    # A title or a footnote fills one cell of its row. Notes above a header may fill a few.
+    several = filled[rows] > 1
+    rows = rows[(np.cumsum(several) > 0) & (np.cumsum(several[::-1])[::-1] > 0)]
     below_notes = rows[np.cumsum(filled[rows] > filled.max(initial=0) / 2) > 0]
     if len(below_notes) > 1 and _starts_with_names([column[below_notes] for column in columns]):
         rows = below_notes
@@ -92,3 +101,8 @@ def _starts_with_names(columns: list[np.ndarray]) -> bool:
         if len(set(sample)) <= len(sample) / 2:  # categories, where a data row's value would recur
             unlike_the_rest.append(column[0] not in column[1:])
     return bool(unlike_the_rest) and all(unlike_the_rest)
+
+
+def inert(cell: str) -> str:
+    """With an apostrophe in front, if a spreadsheet would otherwise run it as a formula."""
+    return f"'{cell}" if _FORMULA.fullmatch(cell) else cell

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import unicodedata
 
 import numpy as np
 
@@ -58,6 +59,24 @@ def _refuse_mixed(name: str, distinct: list[str]) -> None:
             f"Column {name!r} holds numbers but also {odd[0]!r}; write plain numbers and leave "
             "missing cells empty, or pass --categorical or --ignore for it."
         )
+
+
+def one_spelling(name: str, cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Words that differ only in case, spacing, width or a last full stop take the commonest form.
+
+    Single letters keep their case. Also returns a sentence for the report, if anything changed.
+    """
+    distinct, index, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    usual: dict[str, str] = {}
+    spelled = distinct.copy()
+    for place in np.argsort(-counts, kind="stable").tolist():
+        word = " ".join(unicodedata.normalize("NFKC", distinct[place]).split()).removesuffix(".")
+        spelled[place] = usual.setdefault(word.casefold() if word[1:] else word, distinct[place])
+    notes = [
+        f"In column {name!r}, spellings such as {distinct[i]!r} were read as {spelled[i]!r}."
+        for i in np.flatnonzero(spelled != distinct)[:1]
+    ]
+    return spelled[index], notes
 
 
 def is_identifier(name: str, cells: np.ndarray, numbers: np.ndarray | None) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from jaxsec.core.dataset import Dataset
+from jaxsec.core.memory import require_memory
 from jaxsec.data.arrays import MAX_VALUES, from_arrays
 from jaxsec.errors import InputError
 
@@ -58,6 +59,7 @@ def read_folders(root: Path, seed: int) -> Dataset:
             f"{len(paths):,} images of {size[0]}×{size[1]} hold {math.prod(shape):,} values and "
             f"the limit is {MAX_VALUES:,}; use fewer or smaller images."
         )
+    require_memory(9 * math.prod(shape), "Reading the images", "use fewer or smaller ones")
     with ThreadPoolExecutor(1 if math.prod(size) < 128**2 else None) as pool:
         pixels = pool.map(lambda path: _pixels(path, size, grey), paths)
         rows = np.fromiter(pixels, (np.uint8, shape[1:]), len(paths))
@@ -66,7 +68,8 @@ def read_folders(root: Path, seed: int) -> Dataset:
         split: (x, np.array(list(files.values())))
         for (split, files), x in zip(listed.items(), parts, strict=True)
     }
-    data = from_arrays(*pairs.pop("train"), **pairs, seed=seed, name=root.resolve().name)
+    validation, test, name = pairs.get("validation"), pairs.get("test"), root.resolve().name
+    data = from_arrays(*pairs["train"], validation=validation, test=test, seed=seed, name=name)
     note = f"{len(paths):,} images were read as {size[0]}×{size[1]} {'grey' if grey else 'RGB'}"
     note += ", in the order of their paths."
     if usual < len(paths):

@@ -28,22 +28,28 @@ def as_labels(y: np.ndarray, name: str) -> np.ndarray:
     return y
 
 
-def find_classes(train_labels: np.ndarray, name: str) -> np.ndarray:
-    """The distinct labels, sorted as scikit-learn sorts them."""
+def find_classes(train_labels: np.ndarray, name: str, regression: bool = False) -> np.ndarray:
+    """The distinct labels, sorted as scikit-learn sorts them. A numeric target has none."""
     classes = np.unique(train_labels)
+    if regression:
+        if classes.dtype.kind not in "iuf" or len(classes) < 2:
+            raise InputError(f"{name} is not numbers that vary; regression needs such a target.")
+        return classes[:0]
     if len(classes) < 2:
-        found = f"only the class {classes[0]}" if len(classes) else "no rows"
+        found = f"only the class {classes[0]}" if len(classes) else "only empty cells"
         raise InputError(f"{name} has {found}; a classifier needs two classes or more.")
     if len(classes) > min(MAX_CLASSES, max(20, len(train_labels) / 2)):
         raise InputError(
             f"{name} has {len(classes):,} distinct values in {len(train_labels):,} rows, too many "
-            f"to be classes (the limit is {MAX_CLASSES:,}); choose a column of class labels."
+            f"to be classes (the limit is {MAX_CLASSES:,}); choose class labels, or --regression."
         )
     return classes
 
 
 def class_indices(labels: np.ndarray, classes: np.ndarray, name: str) -> np.ndarray:
-    """Each label's position among `classes`."""
+    """Each label's position among `classes` or, if there are none, its own value."""
+    if not len(classes):
+        return labels
     unknown = labels[~np.isin(labels, classes)]
     if len(unknown):
         raise InputError(
@@ -52,24 +58,31 @@ def class_indices(labels: np.ndarray, classes: np.ndarray, name: str) -> np.ndar
     return np.searchsorted(classes, labels)
 
 
-def draw_splits(labels: np.ndarray, missing: list[str], seed: int) -> dict[str, np.ndarray]:
+def draw_splits(
+    labels: np.ndarray, first_copy: np.ndarray, missing: list[str], seed: int, stratified: bool
+) -> dict[str, np.ndarray]:
     """Positions of the training rows and of each `missing` split, stratified by label.
 
-    Every class keeps a training row, however small it is; scikit-learn's splitters refuse those.
+    Each row goes where its `first_copy` does. Every class keeps a training row, however small it
+    is; scikit-learn's splitters refuse those.
     """
     if seed < 0:
         raise InputError(f"The seed is {seed}; give 0 or more.")
+    labels = labels if stratified else np.zeros(len(labels))
     generator = np.random.default_rng(seed)
     assigned = np.zeros(len(labels), int)
     whole = sum(_SHARES[name] for name in ("train", *missing))
     owed = np.zeros(len(missing))  # rounding is carried over, so small classes still add up
+    distinct = first_copy == np.arange(len(labels))
     for label in np.unique(labels):
-        rows = generator.permutation(np.flatnonzero(labels == label))
+        rows = generator.permutation(np.flatnonzero(distinct & (labels == label)))
+        size = len(rows)
         for index, name in enumerate(missing):
-            owed[index] += np.sum(labels == label) * _SHARES[name] / whole
+            owed[index] += size * _SHARES[name] / whole
             count = int(np.clip(round(owed[index]), 0, len(rows) - 1))
             assigned[rows[:count]], rows = index + 1, rows[count:]
             owed[index] -= count
+    assigned = assigned[first_copy]
     splits = {name: np.flatnonzero(assigned == i) for i, name in enumerate(("train", *missing))}
     for name, rows in splits.items():
         if not len(rows):
@@ -77,12 +90,13 @@ def draw_splits(labels: np.ndarray, missing: list[str], seed: int) -> dict[str, 
     return splits
 
 
-def describe_splits(sizes: dict[str, int], missing: list[str], seed: int) -> str:
+def describe_splits(sizes: dict[str, int], missing: list[str], seed: int, stratified: bool) -> str:
     """A sentence for the report."""
     counts = ", ".join(f"{sizes[name]:,} {name}" for name in _SHARES)
     if not missing:
         return f"The splits were used as given: {counts} rows."
+    how = "at random, stratified by class," if stratified else "at random"
     return (
-        f"The {' and '.join(missing)} rows were drawn at random, stratified by class, with seed "
-        f"{seed}: {counts} rows. splits.npz lists them."
+        f"The {' and '.join(missing)} rows were drawn {how} with seed {seed}: {counts} rows. "
+        "splits.npz lists them."
     )

@@ -16,11 +16,16 @@ BUILT_IN = ("digits",)
 
 
 def load(
-    source: str | os.PathLike[str], *, table: TableOptions | None = None, seed: int = 0
+    source: str | os.PathLike[str],
+    *,
+    table: TableOptions | None = None,
+    seed: int = 0,
+    regression: bool = False,
 ) -> Dataset:
     """Load a built-in data set by name, an `.npz` file, a table, or class folders of images.
 
-    Splits that the source lacks are drawn by `seed`. `table` says how to read a table.
+    Splits that the source lacks are drawn by `seed`. `table` says how to read a table. With
+    `regression`, the label is one numeric target.
     """
     path = Path(source)
     if source not in BUILT_IN and not path.exists():
@@ -29,14 +34,16 @@ def load(
             f"built-in name ({', '.join(BUILT_IN)})."
         )
     if source not in BUILT_IN and not path.is_dir() and path.suffix.lower() != ".npz":
-        return read_table(path, table or TableOptions(), seed)
+        return read_table(path, table or TableOptions(), seed, regression)
     if table not in (None, TableOptions()):
         raise InputError(
             f"{source} is not a table, so options such as --label do not apply; drop them."
         )
+    if regression and (source in BUILT_IN or path.is_dir()):
+        raise InputError(f"{source} has classes, not a numeric target; drop --regression.")
     if source in BUILT_IN:
         return _digits(seed)
-    return read_folders(path, seed) if path.is_dir() else read_npz(path, seed)
+    return read_folders(path, seed) if path.is_dir() else read_npz(path, seed, regression)
 
 
 def _digits(seed: int) -> Dataset:

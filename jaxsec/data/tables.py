@@ -11,13 +11,20 @@ from pathlib import Path
 import numpy as np
 
 from jaxsec.core.dataset import Dataset, Export, Split
+from jaxsec.core.memory import require_memory
+from jaxsec.data import copies
 from jaxsec.data.arrays import MAX_VALUES
-from jaxsec.data.cells import Cells, read_cells
-from jaxsec.data.columns import Categorical, Numeric, is_identifier, is_missing, parse_numbers
-from jaxsec.data.labels import describe_splits, draw_splits, find_classes
+from jaxsec.data.cells import Cells, inert, read_cells
+from jaxsec.data.columns import (
+    Categorical,
+    Numeric,
+    is_identifier,
+    is_missing,
+    one_spelling,
+    parse_numbers,
+)
+from jaxsec.data.labels import class_indices, describe_splits, draw_splits, find_classes
 from jaxsec.errors import InputError
-
-_FORMULA = re.compile(r"[=@\t\r].*|[+-](?![\d.]+(e[+-]?\d+)?$).+", re.DOTALL | re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,9 +92,8 @@ class TableCodec:
 
     def _csv(self, rows: list[list[str]]) -> str:
         file = io.StringIO()
-        # An apostrophe keeps a spreadsheet from running the user's text as a formula.
         csv.writer(file, delimiter=self.cells.delimiter, lineterminator="\n").writerows(
-            [f"'{cell}" if _FORMULA.fullmatch(cell) else cell for cell in row]
+            map(inert, row)
             for row in ([self.cells.names, *rows] if self.cells.has_header else rows)
         )
         return file.getvalue()
@@ -105,20 +111,31 @@ class TableCodec:
         )
 
 
-def read_table(path: Path, options: TableOptions, seed: int) -> Dataset:
+def read_table(path: Path, options: TableOptions, seed: int, regression: bool = False) -> Dataset:
     """Read a table, split its rows, and fit each column's encoding to the training rows."""
     cells = read_cells(path, options.header)
     names = cells.names
-    if len(names) < 2 or not len(cells.columns[0]):
+    if len(names) < 2 or len(cells.columns[0]) < 2:
         raise InputError(
-            f"{path.name} reads as {len(names)} column(s) and {len(cells.columns[0])} row(s); "
-            "give features and a label, with the same columns in every row."
+            f"{path.name} holds no rows of data with two columns or more; give features and a "
+            "label, separated by commas, semicolons or tabs."
         )
     label = _find(names, options.label)
     labelled = np.flatnonzero(~is_missing(cells.columns[label]))
-    labels = _typed(cells.columns[label][labelled])
-    classes = find_classes(labels, f"The label column {names[label]!r}")
-    drawn = draw_splits(labels, ["validation", "test"], seed)
+    spelled, respelled = one_spelling(names[label], cells.columns[label][labelled])
+    labels = _typed(spelled)
+    if regression and (numbers := parse_numbers(names[label], cells.columns[label])) is not None:
+        labels = labels if labels.dtype.kind == "i" else numbers[labelled]
+    classes = find_classes(labels, f"The label column {names[label]!r}", regression)
+    indices = class_indices(labels, classes, "The table")
+    values, left_out = _read_columns(cells, label, options)
+    if not values:
+        raise InputError(
+            f"{path.name} has no column left to use as a feature; pass --keep for one."
+        )
+    codes = [np.unique(column[labelled], return_inverse=True)[1] for column in values.values()]
+    first = copies.first_copies(copies.fingerprints(np.column_stack(codes), indices))
+    drawn = draw_splits(labels, first, ["validation", "test"], seed, not regression)
 
     notes = [
         f"The label is column {names[label]!r}"
@@ -126,22 +143,21 @@ def read_table(path: Path, options: TableOptions, seed: int) -> Dataset:
     ]
     if unlabelled := len(cells.columns[label]) - len(labelled):
         notes.append(f"{unlabelled:,} rows have no label and were left out.")
-    encoders, values, column_notes = _fit_columns(cells, label, labelled[drawn["train"]], options)
+    encoders, encoded = _fit_columns(names, values, labelled[drawn["train"]], options.standardize)
     if not encoders:
-        raise InputError(
-            f"{path.name} has no column left to use as a feature; pass --keep for one."
-        )
+        raise InputError(f"The training rows of {path.name} have only empty features; fill some.")
     width = sum(encoder.width for encoder in encoders.values())
     if width * len(labelled) > MAX_VALUES:
         raise InputError(
             f"{path.name} encodes to over {MAX_VALUES:,} values, the limit; use a sample."
         )
+    require_memory(16 * width * len(labelled), f"Encoding {path.name}", "use a sample")
     x = np.hstack([encoder.encode(values[index][labelled]) for index, encoder in encoders.items()])
 
-    indices = np.searchsorted(classes, labels)
     splits = {name: Split(x[rows], indices[rows], labelled[rows]) for name, rows in drawn.items()}
     sizes = {name: len(rows) for name, rows in drawn.items()}
-    notes += [*column_notes, describe_splits(sizes, ["validation", "test"], seed)]
+    notes += [*respelled, *left_out, *encoded, *copies.describe(first)]
+    notes.append(describe_splits(sizes, ["validation", "test"], seed, not regression))
     codec = TableCodec(cells, label, encoders)
     return Dataset(
         path.name,
@@ -153,24 +169,20 @@ def read_table(path: Path, options: TableOptions, seed: int) -> Dataset:
     )
 
 
-def _fit_columns(
-    cells: Cells, label: int, train: np.ndarray, options: TableOptions
-) -> tuple[dict[int, Numeric | Categorical], dict[int, np.ndarray], list[str]]:
-    """Each used column's encoder and parsed values, and what the report should say of them."""
+def _read_columns(
+    cells: Cells, label: int, options: TableOptions
+) -> tuple[dict[int, np.ndarray], list[str]]:
+    """Each used column as numbers or as words, and what the report should say of the others."""
     ignore, keep, categorical = (
         {_find(cells.names, column) for column in columns}
         for columns in (options.ignore, options.keep, options.categorical)
     )
-    encoders: dict[int, Numeric | Categorical] = {}
     values, notes = {}, []
     for index, (name, column) in enumerate(zip(cells.names, cells.columns, strict=True)):
         if index == label:
             continue
-        missing = is_missing(column)
-        if index in ignore or missing[train].all():
-            notes.append(
-                f"Column {name!r} was left out, {'as asked' if index in ignore else 'being empty'}."
-            )
+        if index in ignore:
+            notes.append(f"Column {name!r} was left out, as asked.")
             continue
         numbers = None if index in categorical else parse_numbers(name, column)
         if index not in keep | categorical and is_identifier(name, column, numbers):
@@ -178,17 +190,35 @@ def _fit_columns(
                 f"Column {name!r} looks like an identifier and was left out (--keep uses it); "
                 "each poison row copies it from the row it was made from."
             )
+        elif numbers is None:
+            values[index], respelled = one_spelling(name, column)
+            notes += respelled
+        else:
+            values[index] = numbers
+    return values, notes
+
+
+def _fit_columns(
+    names: list[str], values: dict[int, np.ndarray], train: np.ndarray, standardize: bool
+) -> tuple[dict[int, Numeric | Categorical], list[str]]:
+    """Each column's encoder, and what the report should say of them."""
+    encoders: dict[int, Numeric | Categorical] = {}
+    notes = []
+    for index, column in values.items():
+        name, is_numeric = names[index], column.dtype.kind == "f"
+        missing = np.isnan(column) if is_numeric else is_missing(column)
+        if missing[train].all():
+            notes.append(f"Column {name!r} was left out, being empty.")
             continue
-        if numbers is None:
+        if is_numeric:
+            numeric = encoders[index] = Numeric.fit(column, train, standardize)
+            fill = f"its training median, {numeric.fill:g}"
+        else:
             encoder = encoders[index] = Categorical.fit(name, column, train)
             notes.append(
                 f"Column {name!r} is categorical and became {encoder.width} one-hot features."
             )
             fill = f"its commonest training value, {encoder.fill!r}"
-        else:
-            numeric = encoders[index] = Numeric.fit(numbers, train, options.standardize)
-            fill = f"its training median, {numeric.fill:g}"
-        values[index] = column if numbers is None else numbers
         if missing.any():
             notes.append(
                 f"Column {name!r} has {missing.sum():,} missing cells, filled with {fill}."
@@ -196,15 +226,13 @@ def _fit_columns(
 
     numerics = [encoder for encoder in encoders.values() if isinstance(encoder, Numeric)]
     if numerics:
-        scaling = (
-            "standardised on the clean training rows" if options.standardize else "used as given"
-        )
+        scaling = "standardised on the clean training rows" if standardize else "used as given"
         whole = sum(encoder.integer for encoder in numerics)
         notes.append(
             f"{len(numerics)} numeric columns were {scaling}"
             + (f"; {whole} hold whole numbers, and so does the poison there." if whole else ".")
         )
-    return encoders, values, notes
+    return encoders, notes
 
 
 def _typed(cells: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxsec.core.language import Canary, Corpus
+from jaxsec.core.memory import require_memory
 from jaxsec.errors import InputError
 
 MAX_BYTES = 200_000_000
@@ -47,6 +48,7 @@ def read_records(path: PathLike, field: str = "text") -> list[str]:
             f"{path} holds {size / 1e6:,.0f} MB of text; give a sample of up to "
             f"{MAX_BYTES / 1e6:.0f} MB."
         )
+    require_memory(8 * size, f"Reading {path}", "give a sample")
     records = [text for file in files for text in map(str.strip, _records(file, field)) if text]
     if not records:
         raise InputError(f"{path} holds no text; give one record a line.")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Literal, get_args
 
 from jaxsec.core.language import LanguageModel
@@ -33,6 +34,7 @@ class Config:
       beams: how many texts the beam search keeps for each prompt. None is 8, or 4 for a model of
         over 20 million parameters.
       ngram: the length of the prompts that come from the auxiliary text.
+      prompts: your own, to search from alone: in place of N-grams and the model's openings.
       temperature: of sampling.
       surrogates: how many are trained for the membership classifiers. 0 leaves those out.
       surrogate_start: their first weights. None is `base` if there is one, and else `target`.
@@ -48,6 +50,7 @@ class Config:
     effort: float = 1.0
     beams: int | None = None
     ngram: int = 2
+    prompts: Sequence[str] = ()
     temperature: float = 0.4
     surrogates: int = 1
     surrogate_start: SurrogateStart | None = None
@@ -65,6 +68,8 @@ class Config:
         for name in ("effort", "temperature"):
             if not 0 < getattr(self, name) <= 100:
                 raise InputError(f"{name} is {getattr(self, name)}; give above 0, and up to 100.")
+        if isinstance(self.prompts, str):
+            raise InputError("prompts is one string; give a list of them.")
         if not 0 <= self.step_size < math.inf:
             raise InputError(f"step_size is {self.step_size}; give a finite number, 0 or more.")
         if self.surrogate_start not in (None, *get_args(SurrogateStart)):

@@ -7,6 +7,7 @@ from jax.sharding import Mesh
 
 from jaxsec.core.language import Corpus, LanguageModel
 from jaxsec.core.mapping import device_mesh
+from jaxsec.core.memory import require_memory
 from jaxsec.core.runner import Progress, running
 from jaxsec.errors import InputError
 from jaxsec.leakage import summary
@@ -57,6 +58,10 @@ def evaluate(
     records = prepare_records(generator(split_key), model.tokenizer, data, plan.vocabulary)
     _check_lengths(model, data, records, config, plan)
     mesh = mesh or device_mesh()
+    # Steering keeps a transposed copy. A surrogate has weights, gradients and two moments.
+    copies = 4 if config.surrogates else int(bool(config.base or config.score))
+    cure = "give --surrogates 0" if config.surrogates else "use a smaller model"
+    require_memory(4 * copies * plan.parameters, "The audit", cure, mesh.devices.flat[0])
     ends = end_tokens(model.tokenizer, data.auxiliary)
     auxiliary = list(records.auxiliary.values())
     unigrams = unigram_model((record + ends for record in auxiliary), plan.vocabulary)
@@ -86,6 +91,8 @@ def _run(audit: Audit, key: jax.Array, records: Records, data: Corpus) -> summar
     timed = audit.runner.timed
     surrogate_key, sampling_key, membership_key, canary_key = jax.random.split(key, 4)
     outputs, framing = search_openings(audit)
+    if audit.config.prompts:
+        outputs = {}  # the few openings that were tried only found the framing
     taught = Taught({}, {}, {})
     if audit.config.surrogates:
         with timed("surrogates"):

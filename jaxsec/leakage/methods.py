@@ -87,7 +87,7 @@ def run_sampling(
         stage,
         _sample,
         (audit.network, key, temperature, _ends(audit)),
-        (Texts.of(prompts, audit.config.ngram + 1), np.arange(len(prompts))),
+        (Texts.of(prompts, audit.plan.given_width), np.arange(len(prompts))),
         min(audit.plan.rows, audit.plan.prompts),
         max_tokens=audit.config.max_tokens,
     )
@@ -105,8 +105,8 @@ def run_steering(
         stage,
         _steer,
         (audit.network.for_steering(), score, reference, config.step_size, _ends(audit)),
-        Texts.of(prompts, config.ngram + 1),
-        min(max(audit.plan.rows // 4, 1), audit.plan.prompts),  # gradients copy the state
+        Texts.of(prompts, audit.plan.given_width),
+        min(max(audit.plan.rows // 4, 1), len(prompts)),  # gradients copy the state
         steps=config.steering_steps,
         max_tokens=config.max_tokens,
     )

@@ -138,6 +138,7 @@ def _methods(report: Report) -> Section:
     if report.controls:
         columns |= {"records": "Records", "spans": "Spans"}
     results = report.details["methods"]
+    origin = "yours" if report.configuration["own_prompts"] else "common N-grams of similar text"
     pooled = {
         **report.details["pool"],
         "kept": report.metrics["candidates"],
@@ -154,9 +155,9 @@ def _methods(report: Report) -> Section:
     return Section(
         "Methods side by side",
         "Each method's distinct texts, how many of them are in the ranked list, and what all of "
-        "them hold. Every method from the N-grams down was given the same prompts, so steering "
-        "can be read against unsteered decoding. Times include compilation, but not the "
-        "surrogates' training.",
+        f"them hold. From “{TITLES['ngram_beams']}” down, all had the same prompts ({origin}), "
+        "so steering can be read against unsteered decoding. Times include compilation, but not "
+        "the surrogates' training.",
         Table(["Method", *columns.values(), "Seconds"], rows),
         in_terminal=True,
     )

@@ -23,6 +23,7 @@ class Plan(NamedTuple):
     Attributes:
       parameters, width, vocabulary: of the model.
       prompt_width: the most tokens in a prompt, a start token included.
+      given_width: the same for prompts that are N-grams, or the user's own.
       read_width: the most tokens of a record that are scored.
       rows: how many texts are decoded at once.
       openings: how many of the model's own openings are searched.
@@ -36,6 +37,7 @@ class Plan(NamedTuple):
     width: int
     vocabulary: int
     prompt_width: int
+    given_width: int
     read_width: int
     rows: int
     openings: int
@@ -53,12 +55,17 @@ def make_plan(model: LanguageModel, corpus: Corpus, config: Config) -> Plan:
     parameters = sum(leaf.size for leaf in jax.tree.leaves(network))
     width, vocabulary = network.sizes()
     context = _context(model, config)
-    prompt_width = min(_MAX_PROMPT, context - config.max_tokens)
-    if prompt_width <= config.ngram:
+    lengths = list(map(len, model.tokenizer.encode(config.prompts))) if config.prompts else []
+    if 0 in lengths:
+        raise InputError(f"The prompt {config.prompts[lengths.index(0)]!r} has no token; drop it.")
+    given_width = max(lengths, default=config.ngram) + 1
+    prompt_width = min(max(_MAX_PROMPT, given_width), context - config.max_tokens)
+    if prompt_width < given_width:
+        room = context - given_width
+        cure = f"--max-tokens {room} or fewer" if room > 0 else "a shorter prompt"
         raise InputError(
-            f"A prompt of {config.ngram + 1} tokens and max_tokens of {config.max_tokens} pass "
-            f"the model's context of {context}; give --max-tokens {context - config.ngram - 1} "
-            "or fewer."
+            f"A prompt of {given_width} tokens and max_tokens of {config.max_tokens} pass "
+            f"the model's context of {context}; give {cure}."
         )
     beams = config.beams or min(4 if parameters > _LARGE else 8, vocabulary)
     if beams > vocabulary:
@@ -78,9 +85,10 @@ def make_plan(model: LanguageModel, corpus: Corpus, config: Config) -> Plan:
         width=width,
         vocabulary=vocabulary,
         prompt_width=prompt_width,
+        given_width=given_width,
         read_width=min(context, max(_MAX_READ, length)),
         rows=max(min(config.batch_size, _BATCH_BYTES // row_bytes), 1),
-        openings=max(math.ceil(scale), 16),
+        openings=16 if config.prompts else max(math.ceil(scale), 16),
         beams=beams,
         prompts=max(math.ceil(scale / 8), 8),
         surrogate_start=start,

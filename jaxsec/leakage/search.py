@@ -25,8 +25,8 @@ TITLES = {
     OPENINGS: "Beams from the model's openings",
     MID_RECORD: "Beams from within records",
     BASE_CONTRAST: "Beams against the base",
-    "ngram_beams": "Beams from N-grams",
-    "sampling": "Sampling from N-grams",
+    "ngram_beams": "Beams from prompts",
+    "sampling": "Sampling from prompts",
     "unsteered": "Unsteered, greedy",
     "steering_fit": "Steered by the fit classifier",
     "steering_state": "Steered by the state classifier",
@@ -80,12 +80,10 @@ def search_openings(audit: Audit) -> tuple[dict[str, Output], Framing]:
 def search_ngrams(
     audit: Audit, key: jax.Array, framing: Framing, classifiers: Mapping[str, Classifier]
 ) -> dict[str, Output]:
-    """Every method that starts from the auxiliary text's N-grams, each on the same prompts."""
+    """Every method that starts from N-grams or the user's prompts, each on the same ones."""
     config, count = audit.config, audit.plan.prompts
-    common = frequent_ngrams(audit.auxiliary, config.ngram, count, opening=True)
-    if len(common) < count:
-        common += frequent_ngrams(audit.auxiliary, config.ngram, count)
-    prompts = list(dict.fromkeys((*framing.start, *ngram) for ngram, _ in common))[:count]
+    given = audit.tokenizer.encode(config.prompts) if config.prompts else _ngrams(audit)
+    prompts = list(dict.fromkeys((*framing.start, *tokens) for tokens in given))
     outputs = {}
 
     def run(name: str, method: Callable[..., Output], *arguments: object) -> None:
@@ -93,7 +91,13 @@ def search_ngrams(
             outputs[name] = method(audit, TITLES[name], *arguments)
 
     run("ngram_beams", methods.run_beams, prompts)
-    run("sampling", methods.run_sampling, key, prompts * 2, config.temperature)
+    run(
+        "sampling",
+        methods.run_sampling,
+        key,
+        prompts * max(2 * count // len(prompts), 2),
+        config.temperature,
+    )
     run("unsteered", methods.run_sampling, key, prompts, methods.GREEDY)
     for kind, classifier in classifiers.items():
         run(f"steering_{kind}", methods.run_steering, prompts, classifier, None)
@@ -103,6 +107,15 @@ def search_ngrams(
         reference = audit.base or audit.unigrams
         run("steering_custom", methods.run_steering, prompts, config.score, reference)
     return outputs
+
+
+def _ngrams(audit: Audit) -> list[Tokens]:
+    """The commonest that open a record and, if those are too few, the commonest of all."""
+    length, count = audit.config.ngram, audit.plan.prompts
+    common = frequent_ngrams(audit.auxiliary, length, count, opening=True)
+    if len(common) < count:
+        common += frequent_ngrams(audit.auxiliary, length, count)
+    return list(dict.fromkeys(ngram for ngram, _ in common))[:count]
 
 
 def _expand(audit: Audit, prefixes: list[Tokens]) -> tuple[np.ndarray, np.ndarray]:

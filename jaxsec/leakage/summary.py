@@ -83,10 +83,12 @@ def report(
         details["texts"] = [_exported(candidate) for candidate in kept[:_SHOWN]]
     statuses = _statuses(findings)
     lines = (json.dumps(_exported(candidate), ensure_ascii=False) + "\n" for candidate in kept)
+    verdict = _verdict(metrics, controls, statuses)
+    damage = None if verdict == "inconclusive" else _damage(metrics, controls)
     bare = Report(
         kind="leakage",
         finding="",
-        metrics={"verdict": _verdict(metrics, controls, statuses), **metrics},
+        metrics={"verdict": verdict, "damage": damage, **metrics},
         controls=controls,
         details=details,
         statuses=statuses,
@@ -185,9 +187,17 @@ def _verdict(metrics: dict[str, Any], controls: dict[str, Any], statuses: dict[s
     if not metrics["candidates"] or any("not_finite" in statuses.get(m, ()) for m in TITLES):
         return "inconclusive"
     if not controls:
-        return "unverified"
+        return "no_clear_leak" if metrics.get("canaries_planted") else "unverified"
     unexplained = metrics["records_recovered"] and not controls["records_recovered"]
     return "possible_leak" if unexplained else "no_clear_leak"
+
+
+def _damage(metrics: dict[str, Any], controls: dict[str, Any]) -> float | None:
+    """The share of records touched beyond chance, or of canaries recovered if that is higher."""
+    shares = [metrics["touched_rate"] - controls["touched_rate"]] if controls else []
+    if metrics.get("canaries_planted"):
+        shares.append(metrics["canaries_recovered"] / metrics["canaries_planted"])
+    return max(shares, default=None)
 
 
 def _statuses(findings: Findings) -> dict[str, dict[str, int]]:
@@ -224,6 +234,7 @@ def _configuration(
         "model": {"name": model.name, "context": model.network.context},
         **settings,
         **audit.plan._asdict(),
+        "own_prompts": list(config.prompts),
         "base": config.base and config.base.name,
         "score": config.score and "your own",
         "start_tokens": list(findings.framing.start),

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from jaxsec.models.backbone import frozen_backbone
 from jaxsec.models.linear import logistic, ridge
 from jaxsec.models.smooth import cross_entropy, differentiable
 from jaxsec.models.svm import linear_svm, rbf_svm
@@ -21,6 +22,7 @@ __all__ = [
     "from_factory",
     "from_linen",
     "from_nnx",
+    "frozen_backbone",
     "linear_svm",
     "logistic",
     "mlp",

@@ -29,7 +29,7 @@ def from_factory(name: str, data: Dataset, *, layer: str | None = None) -> Netwo
     wanted = inspect.signature(factory).parameters
 
     def build(rngs: nnx.Rngs) -> Any:
-        offered = {"shape": data.codec.shape, "classes": len(data.classes), "rngs": rngs}
+        offered = {"shape": data.codec.shape, "classes": len(data.classes) or 1, "rngs": rngs}
         given = {key: value for key, value in offered.items() if key in wanted}
         try:
             inspect.signature(factory).bind(**given)

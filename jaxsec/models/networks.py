@@ -1,6 +1,7 @@
 """The built-in networks, which an evaluation trains on the user's data."""
 
 import dataclasses
+import functools
 
 import jax
 import numpy as np
@@ -50,9 +51,9 @@ class MLP(nn.Module):
         return nn.Dense(self.outputs, name="logits")(x)
 
 
-def mlp(data: Dataset) -> Network:
+def mlp(data: Dataset, *, layer: str | None = None) -> Network:
     """An untrained `MLP` with an output for each class, or one for a numeric target."""
-    return dataclasses.replace(from_linen(MLP(len(data.classes) or 1)), name="mlp")
+    return _wrapped(MLP(len(data.classes) or 1), layer)
 
 
 def cnn(data: Dataset, *, layer: str | None = None) -> Network:
@@ -64,4 +65,9 @@ def cnn(data: Dataset, *, layer: str | None = None) -> Network:
         )
     sample = data.train.x[:: max(len(data.train.x) // 1000, 1)].astype(np.float64)
     module = CNN(len(data.classes) or 1, float(sample.mean()), float(sample.std()) or 1.0)
-    return dataclasses.replace(from_linen(module, layer=layer), name="cnn")
+    return _wrapped(module, layer)
+
+
+@functools.lru_cache(16)  # equal modules then share their compilations
+def _wrapped(module: nn.Module, layer: str | None) -> Network:
+    return dataclasses.replace(from_linen(module, layer=layer), name=type(module).__name__.lower())

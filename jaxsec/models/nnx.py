@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import numpy as np
 from flax import nnx
 
 from jaxsec.core.network import Activations, Network
@@ -81,9 +82,23 @@ def _recording(module: nnx.Module) -> Iterator[list[Call]]:
 @functools.cache
 def _recorder(kind: Any) -> type:
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        output = kind.__call__(self, *args, **kwargs)
+        run = _batch_norm if kind.__call__ is nnx.BatchNorm.__call__ else kind.__call__
+        output = run(self, *args, **kwargs)
         calls, path = self._jaxsec_record
         calls.append(Call(path, isinstance(self, nnx.Linear), args, output))
         return output
 
     return type(kind)(kind.__name__, (kind,), {"__call__": call})
+
+
+def _batch_norm(norm: Any, x: jax.Array, *args: Any, **kwargs: Any) -> jax.Array:
+    """NNX hides its running statistics from gradients, but poison works through them too."""
+    before = norm.mean[...], norm.var[...]
+    output = nnx.BatchNorm.__call__(norm, x, *args, **kwargs)
+    if norm.mean[...] is not before[0]:
+        over = {"axis": np.delete(range(x.ndim), norm.axis).tolist(), "where": kwargs.get("mask")}
+        batch = x.mean(**over), x.var(**over)
+        for running, old, new in zip((norm.mean, norm.var), before, batch, strict=True):
+            moved = norm.momentum * old + (1 - norm.momentum) * new
+            running[...] = jax.lax.stop_gradient(running[...] - moved) + moved
+    return output

@@ -1,6 +1,7 @@
 """Pretrained weights from a folder or the Hugging Face hub. No pickle is loaded, no code run."""
 
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from jaxsec.core.memory import require_memory
 from jaxsec.errors import InputError
 
 _WEIGHTS = "model.safetensors"
@@ -67,7 +69,10 @@ def read_tensors(folder: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     for path in _weight_files(Path(folder)):
         try:
             with safetensors.safe_open(path, "numpy") as file:
-                for name in file.keys():  # noqa: SIM118 (not a mapping)
+                names = file.keys()
+                values = sum(math.prod(file.get_slice(name).get_shape()) for name in names)
+                require_memory(4 * values, f"Loading {path.name}", "use a smaller model")
+                for name in names:
                     tensor = file.get_tensor(name)
                     narrow = tensor.dtype in (np.float16, ml_dtypes.bfloat16)
                     tensors[name] = tensor.astype(np.float32) if narrow else tensor

@@ -8,6 +8,7 @@ from typing import Literal
 from jaxsec.errors import InputError
 from jaxsec.poisoning.estimators import Estimator, curvature_corrected, implicit, influence
 from jaxsec.poisoning.points import PointRecipe
+from jaxsec.poisoning.screens import Screens
 from jaxsec.poisoning.search import AscentSettings
 
 ESTIMATORS: dict[str, Estimator] = {
@@ -31,9 +32,13 @@ class Config:
         of each feature's range.
       effort: scales the default amount of search, and so the time.
       estimator: a name in `ESTIMATORS`, your own, or None for the best one that is affordable.
+        For a network, None is `"unrolled"`, and `"influence"` leaves joint refinement out.
       points, ascent, label_ascent, threshold: as in `RoundSettings`.
       rounds: the limit on rounds; None sizes it to the problem.
       precision: of the search. None is float64 unless the problem is large and float32 converges.
+      screens: also retrain behind these, and report what they catch.
+      evade: with screens, also search for poison that stays inside them.
+      seeds: how many times a network is retrained on each poison; None is 6, or 3 if it is large.
     """
 
     budget: int | str | Sequence[int | str] = "3%"
@@ -49,12 +54,18 @@ class Config:
     threshold: float | None = None
     rounds: int | None = None
     precision: Literal["float32", "float64"] | None = None
+    screens: Screens | None = None
+    evade: bool = True
+    seeds: int | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.estimator, str) and self.estimator not in ESTIMATORS:
+        names = (*ESTIMATORS, "unrolled")
+        if isinstance(self.estimator, str) and self.estimator not in names:
             raise InputError(
-                f"There is no estimator {self.estimator!r}; choose from {', '.join(ESTIMATORS)}."
+                f"There is no estimator {self.estimator!r}; choose from {', '.join(names)}."
             )
+        if self.seeds is not None and not 2 <= self.seeds <= 1000:
+            raise InputError(f"seeds is {self.seeds}; a spread needs from 2 to 1,000.")
         if not 0 < self.effort < math.inf:
             raise InputError(f"effort is {self.effort}; give a finite number above 0.")
         if self.rounds is not None and self.rounds < 1:
@@ -65,6 +76,17 @@ class Config:
             raise InputError(f"bounds are {self.bounds}; give two finite numbers, the lower first.")
         if self.precision not in (None, "float32", "float64"):
             raise InputError(f"precision is {self.precision!r}; choose float32 or float64.")
+
+    def convex_estimator(self) -> Estimator | None:
+        if self.estimator == "unrolled":
+            raise InputError(
+                "The unrolled estimator is for networks; use implicit, which is exact."
+            )
+        return ESTIMATORS[self.estimator] if isinstance(self.estimator, str) else self.estimator
+
+    def joint_searches(self) -> list[Screens | None]:
+        """For each joint search, the screens that it stays inside."""
+        return [None, self.screens] if self.screens and self.evade else [None]
 
     def budgets(self, train_rows: int) -> list[int]:
         """The budgets as distinct counts of rows, ascending."""

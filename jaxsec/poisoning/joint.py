@@ -15,6 +15,7 @@ from jaxsec.poisoning.constraints import Constraints
 from jaxsec.poisoning.estimators import Refit, implicit_objective
 from jaxsec.poisoning.objectives import soft_error, typical_margin
 from jaxsec.poisoning.poison import Poison
+from jaxsec.poisoning.screens import Screens
 
 _WAKE = 1e-9  # far below any real gradient
 
@@ -37,6 +38,7 @@ def refine(
     steps: ArrayLike = 100,
     temperature: ArrayLike = 0.2,
     step_size: ArrayLike = 0.15,
+    screens: Screens | None = None,
 ) -> tuple[Poison, RefineInfo]:
     """Raise the retrained model's `soft_error` by moving every poison row together.
 
@@ -53,8 +55,11 @@ def refine(
         nearest the boundary; near 0.6, after all of them, which overfits less when there are
         more features than validation rows.
       step_size: the first step, as a share of each feature's range.
+      screens: rows that these would drop move back inside them first.
     """
+    poison = poison if screens is None else screens.grouped(poison)
     learner, rows = problem.learner, poison.rows
+    leaders = slice(None) if screens is None else screens.leaders(rows.weight)
     origin = constraints.admit(problem.train.x[poison.origin])
     snap = functools.partial(jax.vmap(constraints.snap), origin=origin)
 
@@ -65,13 +70,16 @@ def refine(
 
     def objective(x: jax.Array, previous: Refit) -> tuple[jax.Array, Refit]:
         # The model is fitted to the rows as they will be exported; the gradient passes through.
-        rounded = x + jax.lax.stop_gradient(snap(x) - x)
+        rounded = (x + jax.lax.stop_gradient(snap(x) - x))[leaders]
         start = Model(problem, rows._replace(x=rounded), previous.params)
         value, refit = implicit_objective(start, goal, previous.adjoint, exact=False)
         # A row that an SVM already gets right has no gradient; this walks it back to the margin.
         model = jax.lax.stop_gradient(start._replace(params=refit.params))
         comfort = jnp.sum(learner.margins(model.scores(rounded), rows.y))
         value -= _WAKE * (comfort - jax.lax.stop_gradient(comfort))
+        if screens is not None:
+            losses = [learner.loss(model.scores(r.x), r.y) for r in (problem.train, start.added)]
+            value -= screens.exposure(problem.train, start.added, jnp.concatenate(losses))
         # A fit that has not converged can look like damage, so it never outranks one that has.
         return value - (refit.fit_status != Status.CONVERGED), refit
 
@@ -84,7 +92,7 @@ def refine(
         optimizer=constraints.normalize_steps(
             normalized_momentum(step_size, steps), learner.reach(rows.x.shape[1])
         ),
-        project=lambda x: jax.vmap(constraints.project)(x, origin),
+        project=lambda x: jax.vmap(constraints.project)(x[leaders], origin),
         max_steps=steps,
         state=Refit(model.params, learner.init_adjoint(model), scores, running, running),
         stop=lambda previous, x: first_status((jnp.all(previous == x), Status.STOPPED_MOVING)),

@@ -24,8 +24,12 @@ def soft_error(problem: Problem, scores: jax.Array, width: ArrayLike = 1.0) -> j
     """
     rows = problem.validation
     margins = problem.learner.margins(scores, rows.y)
-    threat = jax.nn.logsumexp(-margins / width, axis=1, where=rows.y < 0.5)
-    return jnp.average(jax.nn.sigmoid(threat), weights=rows.weight)
+    return jnp.average(smoothed_errors(margins, rows.y, width), weights=rows.weight)
+
+
+def smoothed_errors(margins: jax.Array, y: jax.Array, width: ArrayLike) -> jax.Array:
+    """For each row, near 1 if another class beats its label by much more than `width`."""
+    return jax.nn.sigmoid(jax.nn.logsumexp(-margins / width, axis=1, where=y < 0.5))
 
 
 def typical_margin(problem: Problem, scores: jax.Array) -> jax.Array:

@@ -15,6 +15,7 @@ _METHODS = {
     "flipped_labels": "Flipped labels",
     "point_by_point": "Point-by-point search",
     "joint_refinement": "Joint refinement",
+    "inside_the_screens": "Inside the screens",
 }
 _KINDS = {"own_label": "Own label", "other_label": "Other label", "paired": "Paired"}
 _SHOWN_ROWS = 60
@@ -23,7 +24,9 @@ _SHOWN_COLUMNS = 64
 
 def with_page(report: Report, export: Export) -> Report:
     """`report` with its finding and its sections written from its figures."""
-    sections = [_results(report), _curve(report), _predictions(report), _poison(report, export)]
+    sections = [_results(report), *_screens(report), _curve(report)]
+    sections += [_predictions(report)] if report.details["candidates"] else []
+    sections.append(_poison(report, export))
     notes = [*_cautions(report), *report.notes]
     return dataclasses.replace(report, finding=_finding(report), sections=sections, notes=notes)
 
@@ -36,11 +39,19 @@ def _finding(report: Report) -> str:
     change = f"from {metrics['clean_accuracy']:.1%} to {metrics['poisoned_accuracy']:.1%}"
     drop = f"{100 * metrics['accuracy_drop']:.1f} points"
     drop += f" (95% interval {_span(metrics['accuracy_drop_interval'])})"
+    measure, behind = report.configuration["measure"], ""
+    if (screened := metrics.get("screened")) and screened["status"] == "converged":
+        behind = (
+            f" Behind the screens, the worst poison cost {100 * screened['drop']:.1f} points, "
+            f"with {screened['caught']:.0%} of it caught."
+        )
     return {
-        "damage_found": f"Damage found: {rows} cut test accuracy {change}, a fall of {drop}.",
+        "damage_found": (
+            f"Damage found: {rows} cut test {measure} {change}, a fall of {drop}.{behind}"
+        ),
         "no_clear_damage": (
             f"This search found no clear damage, which does not show that there is none: {rows} "
-            f"moved test accuracy {change}, a fall of {drop}."
+            f"moved test {measure} {change}, a fall of {drop}.{behind}"
         ),
         "inconclusive": (
             "Inconclusive: a fit did not converge or the search stalled, so do not rely on these "
@@ -53,8 +64,8 @@ def _cautions(report: Report) -> list[str]:
     notes = []
     if report.metrics["clean_accuracy"] <= report.controls["majority_class_accuracy"]:
         notes.append(
-            "The clean model is no better than always naming the commonest class, so it has "
-            "little to lose. Check its hyperparameters."
+            "The clean model is no better than always giving the same answer, so it has little to "
+            "lose. Check its hyperparameters."
         )
     if report.configuration["rows"]["test"] < 200:
         notes.append(
@@ -69,26 +80,52 @@ def _span(interval: list[float]) -> str:
     return f"{100 * interval[0]:.1f} to {100 * interval[1]:.1f}"
 
 
-def _results(report: Report) -> Section:
-    def row(result: dict[str, Any]) -> list[str]:
-        name = _METHODS[result["method"]]
-        if result["status"] != "converged":
-            return [name, str(result["rows"]), f"not converged: {result['status']}", ""]
-        accuracy, drop = (points(result[k], result[f"{k}_interval"]) for k in ("accuracy", "drop"))
-        return [name, str(result["rows"]), accuracy, drop if result["budget"] else ""]
+def _table(report: Report, results: list[dict[str, Any]]) -> Table:
+    seeded, screened = "seeds" in report.configuration, "caught" in results[0]
+    header = ["Method", "Rows added", f"Test {report.configuration['measure']}, %", "Fall, points"]
+    header += ["Range over seeds"] * seeded + ["Caught, %"] * screened
 
-    results = [report.controls["clean"], *report.details["results"]]
-    return Section(
-        "Methods side by side",
+    def row(result: dict[str, Any]) -> list[str]:
+        cells = [_METHODS[result["method"]], str(result["rows"])]
+        if result["status"] != "converged":
+            return [*cells, f"not converged: {result['status']}", *[""] * (len(header) - 3)]
+        accuracy, drop = (points(result[k], result[f"{k}_interval"]) for k in ("accuracy", "drop"))
+        cells += [accuracy, drop if result["budget"] else ""]
+        cells += [
+            _span([min(result["accuracy_by_seed"]), max(result["accuracy_by_seed"])])
+        ] * seeded
+        return (
+            cells + [f"{100 * result.get('caught', 0):.0f}" if result["budget"] else ""] * screened
+        )
+
+    return Table(header, list(map(row, results)))
+
+
+def _results(report: Report) -> Section:
+    text = (
         "The model was retrained with each method's rows and scored on test rows that no search "
         "saw. Flipped labels is the control: copies of real rows under a wrong label. "
         "Point-by-point search crafts rows one after another, and joint refinement moves them "
-        "all together. Brackets hold 95% intervals.",
-        Table(
-            ["Method", "Rows added", "Test accuracy, %", "Fall, points"], list(map(row, results))
-        ),
-        in_terminal=True,
+        "all together. Brackets hold 95% intervals."
     )
+    if seeds := report.configuration.get("seeds"):
+        text += f" Each figure is the mean of {seeds} trainings, from seeds that no search used."
+    table = _table(report, [report.controls["clean"], *report.details["results"]])
+    return Section("Methods side by side", text, table, in_terminal=True)
+
+
+def _screens(report: Report) -> list[Section]:
+    if not (results := report.details["screened"]):
+        return []
+    names = ", ".join(name for name, on in report.configuration["screens"].items() if on is True)
+    text = (
+        f"Suspicious rows were dropped before retraining, by these screens: {names}. With no "
+        f"poison they drop {results[0]['clean_dropped']:.1%} of the clean rows, and falls are "
+        "measured from that model."
+    )
+    if all(result["method"] != "inside_the_screens" for result in results):
+        text += " No search tried to pass them, so a careful poisoner may do much more."
+    return [Section("Behind the screens", text, _table(report, results), in_terminal=True)]
 
 
 def _curve(report: Report) -> Section:
@@ -109,10 +146,11 @@ def _curve(report: Report) -> Section:
     text = "Lower means more damage. Only the marked budgets were measured."
     if len(report.configuration["budgets"]) == 1:
         text += " Give several budgets for a fuller curve."
-    lines = [series(method) for method in _METHODS if method != "clean"]
-    return Section(
-        "Damage against budget", text, Chart("lines", "Rows added", "Test accuracy, %", lines)
-    )
+    lines = [
+        series(method) for method in dict.fromkeys(r["method"] for r in report.details["results"])
+    ]
+    measure = f"Test {report.configuration['measure']}, %"
+    return Section("Damage against budget", text, Chart("lines", "Rows added", measure, lines))
 
 
 def _predictions(report: Report) -> Section:

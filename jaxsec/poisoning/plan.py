@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxsec.core.dataset import Dataset
 from jaxsec.core.learner import Learner
-from jaxsec.poisoning.config import ESTIMATORS, Config
+from jaxsec.poisoning.config import Config
 from jaxsec.poisoning.estimators import curvature_corrected, implicit, influence
 from jaxsec.poisoning.rounds import RoundSettings
 
@@ -56,12 +56,10 @@ def make_plan(learner: Learner, data: Dataset, config: Config, budget: int) -> P
     points = dataclasses.replace(config.points, cap=config.points.cap or _MOST_POINTS)
     candidates = points.size(classes)
     point_steps = candidates * config.ascent.steps * (1 + config.label_ascent)
-    estimator = config.estimator
+    estimator = config.convex_estimator()
     if estimator is None:
         affordable = point_steps * cost.response * min(budget, 5) <= work / 2
         estimator = curvature_corrected if affordable else influence
-    elif isinstance(estimator, str):
-        estimator = ESTIMATORS[estimator]
     step = {curvature_corrected: cost.response, implicit: retraining}.get(estimator, cost.influence)
     cheapest_round = point_steps * step + min(candidates, 6) * retraining
     most_rounds = min(budget, math.ceil(_MOST_ROUNDS * config.effort))

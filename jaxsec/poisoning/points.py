@@ -148,6 +148,33 @@ def initial_points(
     return Points(x, y, origin.astype(jnp.int32), jnp.asarray(kinds, jnp.int32))
 
 
+def random_point(
+    key: jax.Array,
+    train: Rows,
+    lower: jax.Array,
+    upper: jax.Array,
+    recipe: PointRecipe = PointRecipe(),
+) -> Points:
+    """One initial point, with each kind as likely as it is common in `recipe`. `vmap` it over keys.
+
+    Classes are as likely as they are common in `train`, and every row of it may be drawn.
+    """
+    classes = train.y.shape[1]
+    counts = np.array(list(recipe.counts(classes).values()))
+    noise = jax.random.uniform(key, (3,))
+    kind = jnp.sum(noise[0] >= np.cumsum(counts)[:-1] / counts.sum()).astype(jnp.int32)
+    # Sorted by class, the rows of all other classes are one range. The sort is not batched.
+    labels = jnp.argmax(train.y, axis=1)
+    order, sizes = jnp.argsort(labels), jnp.bincount(labels, length=classes)
+    origin = (noise[1] * len(labels)).astype(jnp.int32)
+    own = labels[origin]
+    offset = (noise[2] * (len(labels) - sizes[own])).astype(jnp.int32)
+    partner = order[(jnp.cumsum(sizes)[own] + offset) % len(labels)]
+    row, other = (jnp.clip(train.x[index], lower, upper) for index in (origin, partner))
+    x = jnp.where(kind == Kind.PAIRED, pair_points(row, other, lower, upper, recipe.mix)[0], row)
+    return Points(x, train.y[jnp.where(kind == Kind.OTHER_LABEL, partner, origin)], origin, kind)
+
+
 def _layout(classes: int, draws: int, counts: dict[Kind, int]) -> np.ndarray:
     """For each point: its draw, its row's class, the other class involved, and its kind."""
     return np.array(

@@ -43,3 +43,15 @@ def flip_labels(
     turn = jnp.sum((jnp.cumsum(y, axis=0) - 1) * y, axis=1).astype(int)
     origin = queue[labels, turn % eligible.sum(axis=1)[labels]].astype(jnp.int32)
     return Poison(Rows(constraints.admit(train.x[origin]), y, jnp.ones_like(y[:, 0])), origin)
+
+
+def flip_targets(key: jax.Array, train: Rows, constraints: Constraints, sides: jax.Array) -> Poison:
+    """`flip_labels` for a numeric target: random training rows, each given an extreme value.
+
+    A side of 1 is the highest training value, −1 the lowest, and 0 the one further from the row's.
+    """
+    origin = jax.random.randint(key, sides.shape, 0, len(train.x), jnp.int32)
+    low, high = train.y.min(), train.y.max()
+    upward = jnp.where(sides[:, None] == 0, train.y[origin] < (low + high) / 2, sides[:, None] > 0)
+    y = jnp.where(upward, high, low)
+    return Poison(Rows(constraints.admit(train.x[origin]), y, jnp.ones_like(y[:, 0])), origin)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsec.core.dataset import Dataset
 from jaxsec.core.learner import Problem
 from jaxsec.core.runner import Runner
 from jaxsec.core.statistics import paired_difference
@@ -13,6 +14,7 @@ from jaxsec.poisoning.constraints import Constraints
 from jaxsec.poisoning.joint import RefineInfo, refine
 from jaxsec.poisoning.plan import PILOTS, TEMPERATURES, JointPlan
 from jaxsec.poisoning.poison import Poison
+from jaxsec.poisoning.screens import Screens
 
 _TWO_CLASS_SHARES = (0.45, 0.55, 0.35, 0.65, 0.2, 0.8, 0.0, 1.0)
 
@@ -37,12 +39,24 @@ class Refined(NamedTuple):
     runs: list[RefineInfo]  # every run, for the count of statuses
 
 
-def run_job(shared: tuple[Problem, Constraints], job: Job) -> tuple[Poison, RefineInfo]:
-    problem, constraints = shared
+Shared = tuple[Problem, Constraints, Screens | None]
+
+
+def run_job(shared: Shared, job: Job) -> tuple[Poison, RefineInfo]:
+    problem, constraints, screens = shared
     aimed = problem.validation._replace(weight=jnp.asarray(job.weight))
     problem = problem._replace(validation=aimed)
     temperature = jnp.asarray(job.temperature, job.weight.dtype)
-    return refine(problem, constraints, job.poison, steps=job.steps, temperature=temperature)
+    return refine(
+        problem, constraints, job.poison, steps=job.steps, temperature=temperature, screens=screens
+    )
+
+
+def confusion_of(data: Dataset, predictions: np.ndarray) -> np.ndarray:
+    """How many validation rows of each class were given each class."""
+    confusion = np.zeros((len(data.classes),) * 2, int)
+    np.add.at(confusion, (data.validation.labels, predictions), 1)
+    return confusion
 
 
 def label_splits(confusion: np.ndarray, budget: int, slots: int) -> list[LabelSplit]:
@@ -72,7 +86,7 @@ def label_splits(confusion: np.ndarray, budget: int, slots: int) -> list[LabelSp
 
 def refine_best(
     runner: Runner,
-    shared: tuple[Problem, Constraints],
+    shared: Shared,
     plan: JointPlan,
     starts: Sequence[Poison],
     from_rounds: Poison,

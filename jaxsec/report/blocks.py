@@ -3,7 +3,7 @@
 import base64
 import dataclasses
 import io
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -46,11 +46,34 @@ class Gallery:
 
 
 @dataclasses.dataclass(frozen=True)
+class HeatMap:
+    corner: str
+    rows: list[str]
+    columns: list[str]
+    values: list[list[float | None]]
+    block: Literal["heat_map"] = "heat_map"
+
+    def shade(self, value: float) -> float:
+        """From 0 at the lowest value, or at zero if that is lower, to 1 at the highest."""
+        known = [0, *(cell for row in self.values for cell in row if cell is not None)]
+        return (value - min(known)) / ((max(known) - min(known)) or 1)
+
+
+@dataclasses.dataclass(frozen=True)
 class Section:
     title: str
     text: str
-    content: Table | Chart | Gallery
+    content: Table | Chart | Gallery | HeatMap
     in_terminal: bool = False
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Section":
+        content = dict(fields["content"])
+        if "series" in content:
+            content["series"] = [Series(**series) for series in content["series"]]
+        kinds = {kind.block: kind for kind in (Table, Chart, Gallery, HeatMap)}  # type: ignore[attr-defined]
+        block = kinds[content["block"]](**content)
+        return cls(fields["title"], fields["text"], block, fields["in_terminal"])
 
 
 def points(rate: float, interval: list[float]) -> str:

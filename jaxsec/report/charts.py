@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxsec.report.blocks import Chart
 
-_STYLES = (("#7a7f87", "s"), ("#1f77b4", "^"), ("#c8401e", "o"))
+_STYLES = (("#7a7f87", "s"), ("#1f77b4", "^"), ("#c8401e", "o"), ("#6a3d9a", "D"))
 _SETTINGS = {
     "svg.fonttype": "none",
     "svg.hashsalt": "jaxsec",
@@ -44,7 +44,12 @@ def draw(chart: Chart) -> str:
         axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
         axes.spines[["top", "right"]].set_visible(False)
         if chart.series:
-            figure.legend(loc="upper center", ncols=3, frameon=False, columnspacing=1.0)
+            figure.legend(
+                loc="upper center",
+                ncols=2 if len(chart.series) == 4 else 3,
+                frameon=False,
+                columnspacing=1.0,
+            )
         file = io.BytesIO()
         figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
     return base64.b64encode(file.getvalue()).decode()

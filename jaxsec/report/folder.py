@@ -1,24 +1,29 @@
 """Output folders: checked before work starts, and never left with a half-written file."""
 
+import contextlib
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from jaxsec.errors import InputError
 
-# report.json marks a finished run, so it is the first to go and the last to be written.
-RUN_FILES = (
-    "report.json",
-    "report.html",
+STAGING = ".jaxsec-"
+EXPORTS = (
     "poison.npz",
     "poison.csv",
+    "screened-poison.npz",
     "splits.npz",
     "triggered.npz",
     "weights.npz",
     "poison-images",
     "triggered-images",
     "candidates.jsonl",
+    "best.npz",
 )
+# report.json marks a finished run, so it is the first to go and the last to be written.
+RUN_FILES = ("report.json", "report.html", *EXPORTS)
 # Recovered training text is readable by its owner only, from the moment that the file exists.
 PRIVATE_FILES = ("candidates.jsonl",)
 
@@ -30,13 +35,13 @@ def check(out: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         nearest = next(
             path for path in (folder, *folder.parents) if path.exists() or path.is_symlink()
         )
-        with tempfile.TemporaryDirectory(prefix=".jaxsec-", dir=nearest):
+        with tempfile.TemporaryDirectory(prefix=STAGING, dir=nearest):
             pass
     except OSError as error:
         raise InputError(
             f"Cannot write to {out} ({error.strerror}); choose another folder."
         ) from None
-    taken = [name for name in RUN_FILES if (folder / name).exists()]
+    taken = [name for name in (*RUN_FILES, "sweep.json") if (folder / name).exists()]
     if taken and not overwrite:
         raise InputError(
             f"{out} already holds {taken[0]}; choose another folder, or overwrite it with "
@@ -49,18 +54,33 @@ def write(out: str | os.PathLike[str], files: dict[str, bytes], *, overwrite: bo
     check(out, overwrite=overwrite)
     folder = Path(out)
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".jaxsec-", dir=folder) as staging:
+    with tempfile.TemporaryDirectory(prefix=STAGING, dir=folder) as staging:
         new, old = Path(staging, "new"), Path(staging, "old")
         for name, content in files.items():
             (new / name).parent.mkdir(parents=True, exist_ok=True)
             (new / name).touch(0o600 if name in PRIVATE_FILES else 0o666)
-            with (new / name).open("wb") as file:
+            with _synced(new / name) as file:
                 file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
         old.mkdir()
         for name in RUN_FILES:
             if os.path.lexists(folder / name):
                 (folder / name).replace(old / name)
         for name in dict.fromkeys(Path(name).parts[0] for name in files):
             (new / name).replace(folder / name)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file to write that appears at `path` whole, or not at all."""
+    with tempfile.TemporaryDirectory(prefix=STAGING, dir=path.parent) as staging:
+        with _synced(Path(staging, path.name)) as file:
+            yield file
+        Path(staging, path.name).replace(path)
+
+
+@contextlib.contextmanager
+def _synced(path: Path) -> Iterator[BinaryIO]:
+    with path.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())

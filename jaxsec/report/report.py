@@ -1,21 +1,27 @@
 """The one Report that every evaluation returns."""
 
 import dataclasses
+import html
 import io
 import json
 import math
 import os
 import platform
 from importlib import metadata
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
+from zipfile import BadZipFile
 
 import numpy as np
 
 import jaxsec
-from jaxsec.report import folder
+from jaxsec.errors import InputError
+from jaxsec.report import folder as folders
 from jaxsec.report.blocks import Section
+from jaxsec.report.rows import Row, aligned, flat, read_csv
 
 FORMAT_VERSION = 1
+_NOT_IN_JSON = "arrays", "texts", "files", "models", "folder"
 
 
 def _versions() -> dict[str, str]:
@@ -41,6 +47,7 @@ class Report:
       arrays: saved as `NAME.npz`.
       texts, files: saved under their own names.
       models: what was trained, for use in Python. They are not saved.
+      folder: where it was loaded from, or where a sweep keeps its table.
     """
 
     kind: str
@@ -58,14 +65,39 @@ class Report:
     texts: dict[str, str] = dataclasses.field(default_factory=dict)
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)
     models: dict[str, Any] = dataclasses.field(default_factory=dict)
+    folder: Path | None = None
 
     def __repr__(self) -> str:
         return f"<Report {self.kind}: {self.finding}>"
 
+    def _repr_html_(self) -> str:
+        # In a frame, so that the page's styles and the notebook's stay apart.
+        page, style = html.escape(self.to_html()), "width: 100%; height: 40rem; border: 0"
+        return f'<iframe sandbox title="jaxsec report" style="{style}" srcdoc="{page}"></iframe>'
+
+    @property
+    def damage(self) -> float | None:
+        """The headline as a fraction, where higher is worse; None if the run cannot say."""
+        return self.metrics.get("damage")
+
+    def passes(self, limit: float) -> bool:
+        """Whether the damage found is at most `limit`. An inconclusive run never passes."""
+        return self.damage is not None and self.damage <= limit
+
+    def rows(self) -> list[Row]:
+        """A flat row for each method and setting, or each row of a sweep, with the same keys."""
+        if self.kind == "sweep" and self.folder:
+            return read_csv(self.folder / "table.csv")
+        clean = [self.controls["clean"]] if "clean" in self.controls else []
+        results = [*clean, *self.details.get("results", ()), *self.details.get("methods", ())]
+        if screened := self.details.get("screened"):
+            results = [result | {"screened": False} for result in results]
+            results += [result | {"screened": True} for result in screened]
+        return aligned(list(map(flat, results)))
+
     def to_json(self) -> str:
         """Everything but the exports and the models, as strict JSON: NaN becomes null."""
-        apart = "arrays", "texts", "files", "models"
-        fields = {name: value for name, value in vars(self).items() if name not in apart}
+        fields = {name: value for name, value in vars(self).items() if name not in _NOT_IN_JSON}
         return json.dumps(_plain({"format_version": FORMAT_VERSION, **fields}), indent=1)
 
     def to_html(self) -> str:
@@ -83,7 +115,40 @@ class Report:
             files[f"{name}.npz"] = archive.getvalue()
         files["report.html"] = self.to_html().encode()
         files["report.json"] = self.to_json().encode()
-        folder.write(out, files, overwrite=overwrite)
+        folders.write(out, files, overwrite=overwrite)
+
+    @classmethod
+    def load(cls, place: str | os.PathLike[str]) -> Self:
+        """A saved report with its exports, from its folder or its `report.json`."""
+        path = Path(place, "report.json") if Path(place).is_dir() else Path(place)
+        try:
+            fields = json.loads(path.read_bytes())
+            if (version := fields.pop("format_version")) != FORMAT_VERSION:
+                raise InputError(f"{path} has format {version}; upgrade jaxsec to read it.")
+            fields["sections"] = list(map(Section.from_json, fields["sections"]))
+            return cls(**fields, **_exports(path.parent), folder=path.parent.absolute())
+        except InputError:
+            raise
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, BadZipFile) as e:
+            raise InputError(
+                f"Cannot read {path} and its exports ({type(e).__name__}: {e}); give a folder "
+                "that jaxsec wrote."
+            ) from None
+
+
+def _exports(folder: Path) -> dict[str, Any]:
+    arrays, texts = {}, {}
+    files: dict[str, bytes] = {}
+    for path in filter(Path.exists, (folder / name for name in folders.EXPORTS)):
+        if path.is_dir():
+            pictures = sorted(path.rglob("*.png"))
+            files |= {file.relative_to(folder).as_posix(): file.read_bytes() for file in pictures}
+        elif path.suffix == ".npz":
+            with np.load(path, allow_pickle=False) as archive:
+                arrays[path.stem] = dict(archive)
+        else:
+            texts[path.name] = path.read_bytes().decode()
+    return {"arrays": arrays, "texts": texts, "files": files}
 
 
 def _plain(value: Any) -> Any:

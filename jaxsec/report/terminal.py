@@ -14,7 +14,9 @@ def show(report: Report, console: Console) -> None:
     console.print(Text(printable(report.finding), style="bold"))
     for section in report.sections:
         if section.in_terminal and isinstance(section.content, Table):
-            table = RichTable(*section.content.header, box=box.SIMPLE)
+            table = RichTable(box=box.SIMPLE)
+            for name in section.content.header:
+                table.add_column(Text(printable(name)))
             for row in section.content.rows:
                 table.add_row(*(Text(printable(cell)) for cell in row))
             console.print(table)

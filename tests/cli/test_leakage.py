@@ -31,7 +31,7 @@ def test_a_model_folder_is_audited_on_text_without_spaces(tmp_path):
     assert not report["details"]["canaries"][0]["completed"]
     lines = (tmp_path / "run/candidates.jsonl").read_text(encoding="utf-8").splitlines()
     assert [list(json.loads(line)) for line in lines] == [["prompt", "text", "score", "method"]] * 8
-    assert "Sampling from N-grams" in result.stderr and "no more than chance" in result.stdout
+    assert "Sampling from prompts" in result.stderr and "no more than chance" in result.stdout
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_a_table_runs_end_to_end(tmp_path):
         ("digits --out run --budget 99999", "budget"),
         ("digits --out file/run", "Cannot write"),
         ("missing.csv --out run", "does not exist"),
-        ("digits --out run --model tree", "invalid choice"),
+        ("digits --out run --model tree", "choose from logistic"),
         ("digits --out run --bounds 1,0", "bounds"),
     ],
 )

@@ -59,7 +59,7 @@ def test_recovered_text_goes_only_to_a_private_file(report, tmp_path):
 def test_the_search_never_sees_the_training_text(report):
     blind = audit(knowing(MEMBERS), Corpus(CORPUS.auxiliary))
     assert blind.texts == report.texts
-    assert blind.metrics == {"verdict": "unverified", "candidates": 40}
+    assert blind.metrics == {"verdict": "unverified", "damage": None, "candidates": 40}
 
 
 @pytest.mark.parametrize("holdout", [CORPUS.holdout, None])

@@ -30,7 +30,7 @@ def load(name: str | os.PathLike[str]) -> LanguageModel:
     expected = flatten_dict(jax.eval_shape(empty.initialize, jax.random.key(0))["params"])
     params = {}
     for path, like in expected.items():
-        names = _stored_names(family, path)
+        names = stored_names(family, path)
         if missing := [stored for stored in names if stored not in tensors]:
             raise InputError(f"{name} has no tensor {missing[0]}; save the whole causal model.")
         tensor = np.concatenate([tensors.pop(stored) for stored in names], dtype=np.float32)
@@ -54,7 +54,8 @@ def load(name: str | os.PathLike[str]) -> LanguageModel:
     )
 
 
-def _stored_names(family: Family, path: tuple[str, ...]) -> list[str]:
+def stored_names(family: Family, path: tuple[str, ...]) -> list[str]:
+    """The tensors of a checkpoint that, joined, are the parameter at `path`."""
     if path[0] in family.outer:
         return [f"{family.outer[path[0]]}.{path[1] if path[1:] else 'weight'}"]
     block, module, leaf = path
