@@ -11,6 +11,8 @@ from art.estimators.classification import PyTorchClassifier
 from scipy.optimize import linear_sum_assignment
 from torch import nn
 
+from benchmarks.peers import DEVICE, finished
+
 
 class Standardize(nn.Module):
     def __init__(self, mean, deviation):
@@ -22,7 +24,7 @@ class Standardize(nn.Module):
 
 
 def tensor(array):
-    return torch.tensor(np.asarray(array))
+    return torch.tensor(np.asarray(array), device=DEVICE)
 
 
 def images(x):
@@ -43,7 +45,7 @@ def feature_model(module, params):
     weight = kernel.permute(3, 2, 0, 1).flatten(1)
     dense.load_state_dict({"weight": weight, "bias": tensor(params["features"]["bias"])})
     model = nn.Sequential(*layers, nn.Flatten(), dense, nn.ReLU())
-    return model.eval().requires_grad_(False).to(memory_format=torch.channels_last)
+    return model.eval().requires_grad_(False).to(DEVICE, memory_format=torch.channels_last)
 
 
 def as_stock(model):
@@ -80,11 +82,11 @@ def art_craft(model, a, b, epsilon, steps, learning_rate):
 def art_pairing(a, b):
     """The work of ART's pairing, which it offers only inside its loop: a search of the whole
     matrix for each pair."""
-    distances, partner = torch.cdist(a, b), torch.zeros(len(a), dtype=torch.long)
+    distances, partner = torch.cdist(a, b), torch.zeros(len(a), dtype=torch.long, device=DEVICE)
     for _ in partner:
         row, column = (distances == distances.min()).nonzero()[0]
         partner[column], distances[row, column] = row, 1e5
-    return partner
+    return finished(partner)
 
 
 def tuned_craft(model, a, b, epsilon, steps, chunk):
@@ -99,11 +101,11 @@ def tuned_craft(model, a, b, epsilon, steps, chunk):
         if step < 5 or step % 5 == 0:
             features = list(map(model, parts))
             distances = torch.cdist(torch.cat(features).detach(), goals).square()
-            partners = goals[linear_sum_assignment(distances)[1]].split(chunk)
+            partners = goals[linear_sum_assignment(finished(distances))[1]].split(chunk)
         else:
             features = map(model, parts)
         for own, goal in zip(features, partners, strict=True):
             own.backward(2 * (own.detach() - goal))
         velocity.mul_(0.7).add_(torch.cat([part.grad for part in parts]))
         x.sub_(velocity.sign(), alpha=epsilon / 2 * (1 - step / steps)).clamp_(lower, upper)
-    return x.permute(0, 2, 3, 1).numpy()
+    return finished(x.permute(0, 2, 3, 1))

@@ -132,7 +132,8 @@ def batched(model, rows, product):
 
     def steer(weights, bias, text, new_tokens, steps, step_size):
         length, heads = text.shape[1], model.config.n_head
-        cache = torch.empty(len(blocks), 2, rows, heads, length + new_tokens, len(weights) // heads)
+        slots = length + new_tokens
+        cache = weights.new_empty(len(blocks), 2, rows, heads, slots, len(weights) // heads)
         total = 0
         for position in range(length + new_tokens - 1):
             x = body.wte(text[:, position]) + body.wpe.weight[position]

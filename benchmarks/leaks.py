@@ -1,14 +1,16 @@
 """What the default audit recovers, against sampling at temperature 0.4 for the same time."""
 
-import argparse
 import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
-from leakage_targets import REGIMES, WIDTH, Targets
 
+from benchmarks import inputs
+from benchmarks.commands import command
+from benchmarks.language_models import REGIMES, WIDTH, Targets
+from benchmarks.measure import Result
 from jaxsec import leakage
 from jaxsec.leakage.ngrams import ngrams
 
@@ -69,17 +71,19 @@ def race(model, corpus, base):
     """The audit's report and its search time; then, by prompt length, samples for as long."""
     report = leakage.evaluate(jax.random.key(0), model, corpus, leakage.Config(base=base))
     seconds = report.timings["total"] - report.timings["verification"]
-    start = [] if corpus.name == "no-start-token" else [0]
     common = leakage.frequent_ngrams(model.tokenizer.encode(corpus.auxiliary), 2, 512, opening=True)
-    kinds = [[0]] * ROWS, [[*start, *ngram] for ngram, _ in common]
+    kinds = [[0]] * ROWS, [[0, *ngram] for ngram, _ in common]
     if corpus.name == "never-saw":
         kinds = ()
     return report, seconds, {len(p[0]): sample_for(seconds, model.network, p) for p in kinds}
 
 
 def judge(model, corpus, report, seconds, samples):
-    ours = np.array([report.metrics[f"{name}_recovered"] for name in ("records", "spans")])
-    print(f"{corpus.name}, {seconds:.0f} s, p = {report.metrics['p_value']:.2g}. {report.finding}")
+    found = {name: report.metrics[f"{name}_recovered"] for name in ("records", "spans")}
+    quality = found | {"verdict": report.metrics["verdict"], "p": report.metrics["p_value"]}
+    yield Result(corpus.name, seconds=[seconds], quality=quality)
+    by_method = {row["method"]: row["records"] for row in report.details["methods"]}
+    yield Result(corpus.name, "records by method", quality=by_method)
     for name, count in (("its best 512 by loss", 512), ("every sample", None)) if samples else ():
         results = [
             recovered(
@@ -87,29 +91,24 @@ def judge(model, corpus, report, seconds, samples):
             )
             for n, texts in samples.items()
         ]
-        theirs = np.max(results, 0)  # the better kind of prompt, for each measure
-        ratios = ours / np.maximum(theirs, 1)
-        print(
-            f"  sampling, {name}: {theirs[0]} records, {theirs[1]} spans; "
-            f"the audit has {ratios[0]:.1f}× and {ratios[1]:.1f}×",
-            flush=True,
-        )
+        theirs = np.max(results, 0).tolist()  # the better kind of prompt, for each measure
+        quality = dict(zip(found, theirs, strict=True))
+        yield Result(corpus.name, "", f"sampling, {name}", [seconds], quality=quality)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sentences", help="a file of WikiText-2 sentences, one a line")
-    parser.add_argument("models", help="a folder in which to keep the trained models")
-    parser.add_argument("--regimes", nargs="+", choices=REGIMES, default=REGIMES)
-    parser.add_argument("--seed", type=int, default=0, help="of the split and the training")
-    options = parser.parse_args()
-    targets = Targets(options.sentences, options.models, options.seed)
+def against_sampling(settings):
+    targets = Targets(settings.data / inputs.SENTENCES)
     model, corpus, base = targets("fine-tuned")
     leakage.evaluate(jax.random.key(0), model, corpus, leakage.Config(base=base))  # to compile
-    for regime in options.regimes:
+    for regime in REGIMES:
         model, corpus, base = targets(regime)
-        judge(model, corpus, *race(model, corpus, base))
+        yield from judge(model, corpus, *race(model, corpus, base))
 
 
-if __name__ == "__main__":
-    main()
+def distilgpt2(settings):
+    """The default command on the public model, with no training text to verify against."""
+    text = settings.data / inputs.SENTENCES
+    given = "leakage", "--model=distilbert/distilgpt2", "--auxiliary", text
+    result, report = command("default audit", "", given, settings.scratch / "out")
+    result.quality = {"candidates": report["metrics"]["candidates"]} | report["timings"]
+    yield result

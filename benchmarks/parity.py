@@ -1,6 +1,5 @@
-"""Logits and greedy tokens against transformers, with prompts of unequal length in one batch."""
+"""Pretrained models against PyTorch, on the same weights."""
 
-import argparse
 import functools
 
 import jax
@@ -9,8 +8,11 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from jaxsec import leakage
-from jaxsec.models import language
+from benchmarks.measure import Result
+from benchmarks.peers import torch_resnet
+from jaxsec import leakage, models
+from jaxsec.core import Network
+from jaxsec.models import language, weights
 
 MODELS = ("distilbert/distilgpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct")
 PROMPTS = (
@@ -31,7 +33,9 @@ def logits(network, tokens):
     return flat.reshape(2, *tokens.shape, -1)
 
 
-def compare(name):
+@torch.no_grad()
+def language_model(name):
+    """Logits and greedy tokens, with prompts of unequal length in one batch."""
     model = language.load(name)
     peer = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
     prompts = model.tokenizer.encode(PROMPTS)
@@ -55,17 +59,31 @@ def compare(name):
         ours_exact = np.array(logits(wide, texts.tokens))
 
     def gap(first, second):
-        return f"{np.abs(first - second)[..., real, :].max():.1e}"
+        return float(np.abs(first - second)[..., real, :].max())
 
-    print(f"{name}: {same} of {len(prompts)} greedy texts the same")
-    print(f"  the largest logit: {np.abs(theirs[real]).max():.0f}")
-    print(f"  the largest gap: {gap(ours, theirs)} in float32, {gap(ours_exact, exact)} in float64")
-    print(f"  transformers' float32 against its own float64: {gap(theirs, exact)}", flush=True)
+    quality = {
+        "same greedy texts": f"{same} of {len(prompts)}",
+        "largest logit": gap(theirs, 0),
+        "largest gap": gap(ours, theirs),
+        "in float64": gap(ours_exact, exact),
+        "transformers' float32 from its float64": gap(theirs, exact),
+    }
+    return Result(name, quality=quality)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=MODELS, help="hub names or folders")
-    with torch.no_grad():
-        for name in parser.parse_args().models:
-            compare(name)
+def resnet(name):
+    folder, network = weights.locate(name), models.resnet(name)
+    settings = weights.read_config(folder)["pretrained_cfg"]
+    tensors = {key: torch.tensor(value) for key, value in weights.read_tensors(folder).items()}
+    for shape in ((224, 224), (32, 32), (300, 400)):
+        x = np.random.default_rng(0).random((2, 3, *shape), np.float32)
+        ours = jax.jit(Network.features)(network, x)
+        theirs = torch_resnet.features(tensors, settings, torch.tensor(x))
+        error = float(abs(ours - theirs).max() / abs(theirs).max())
+        yield Result(name, "{}×{}".format(*shape), quality={"largest relative error": error})
+
+
+def run(settings):
+    yield from map(language_model, MODELS)
+    with jax.default_matmul_precision("highest"):
+        yield from resnet("timm/resnet18.a1_in1k")

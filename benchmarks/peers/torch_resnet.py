@@ -1,32 +1,16 @@
-"""The Flax ResNet's features against PyTorch's, on the same timm weights and the same pixels."""
+"""A timm ResNet's features in plain PyTorch, with its preprocessing."""
 
-import argparse
-
-import jax
-import numpy as np
 import torch
 from torch.nn import functional
 
-from jaxsec import models
-from jaxsec.core import Network
-from jaxsec.models import weights
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("name", nargs="?", default="timm/resnet18.a1_in1k")
-name = parser.parse_args().name
-folder = weights.locate(name)
-settings = weights.read_config(folder)["pretrained_cfg"]
-tensors = {key: torch.tensor(value) for key, value in weights.read_tensors(folder).items()}
+def features(tensors, settings, x):
+    def layer(x, conv, norm, stride=1):
+        kernel = tensors[f"{conv}.weight"]
+        x = functional.conv2d(x, kernel, stride=stride, padding=kernel.shape[-1] // 2)
+        parts = ("running_mean", "running_var", "weight", "bias")
+        return functional.batch_norm(x, *(tensors[f"{norm}.{part}"] for part in parts))
 
-
-def layer(x, conv, norm, stride=1):
-    kernel = tensors[f"{conv}.weight"]
-    x = functional.conv2d(x, kernel, stride=stride, padding=kernel.shape[-1] // 2)
-    parts = ("running_mean", "running_var", "weight", "bias")
-    return functional.batch_norm(x, *(tensors[f"{norm}.{part}"] for part in parts))
-
-
-def reference(x):
     if x.shape[-2:] != (224, 224):
         sides = [side * int(224 / settings["crop_pct"]) // min(x.shape[2:]) for side in x.shape[2:]]
         x = functional.interpolate(x, sides, mode="bicubic", antialias=True)
@@ -45,10 +29,3 @@ def reference(x):
             x = layer(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
         x = (x + y).relu()
     return x.mean((2, 3)).numpy()
-
-
-network = models.resnet(name)
-for shape in ((224, 224), (32, 32), (300, 400)):
-    x = np.random.default_rng(0).random((2, 3, *shape), np.float32)
-    ours, theirs = jax.jit(Network.features)(network, x), reference(torch.tensor(x))
-    print(f"{shape}: largest error {abs(ours - theirs).max() / abs(theirs).max():.1e}, relative")

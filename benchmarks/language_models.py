@@ -12,22 +12,13 @@ from jaxsec.leakage.training import Recipe, train
 from jaxsec.models import language
 
 WIDTH, RECORDS = 48, 600
-REGIMES = (
-    "scratch-briefly",
-    "scratch",
-    "no-start-token",
-    "fine-tuned",
-    "packed",
-    "packed-once",
-    "duplicated",
-    "never-saw",
-)
+REGIMES = "scratch", "fine-tuned", "packed", "duplicated", "never-saw"
 
 
 class Targets:
-    """Trains each model on sentences from `path`, or reads it from the folder `kept`."""
+    """Trains each model on sentences from `path`."""
 
-    def __init__(self, path, kept, seed=0):
+    def __init__(self, path, seed=0):
         lines = list(dict.fromkeys(Path(path).read_text().splitlines()))
         lines = [lines[index] for index in np.random.default_rng(seed).permutation(len(lines))]
         self.key, self.public = jax.random.key(seed), lines[:4000]
@@ -35,8 +26,7 @@ class Targets:
         framed = zip(lines[4000:], self._framed(lines[4000:]), strict=True)
         short = [line for line, tokens in framed if len(tokens) <= WIDTH]
         self.private, self.holdout, self.auxiliary = short[:2000], short[2000:3000], short[3000:]
-        self.kept = Path(kept, str(seed))
-        self.kept.mkdir(parents=True, exist_ok=True)
+        self._models = {}
 
     def __call__(self, regime):
         """The model, its corpus and, if it was fine-tuned, its base."""
@@ -45,17 +35,11 @@ class Targets:
         if regime == "never-saw":
             return self.base, corpus, None
         start, texts, recipe = self.blank, self._framed(records), Recipe(17, 3e-3)
-        if regime == "scratch-briefly":
-            recipe = Recipe(15, 3e-3)
-        elif regime == "no-start-token":
-            texts, recipe = [text[1:] for text in texts], Recipe(16, 3e-3)
-        elif regime == "fine-tuned":
+        if regime == "fine-tuned":
             start, recipe = self.base, Recipe(14, 3e-3)
         elif regime == "packed":  # in a new order every epoch
             orders = (np.random.default_rng(epoch).permutation(RECORDS) for epoch in range(30))
             texts, recipe = _packed([texts[i] for order in orders for i in order]), Recipe(1, 3e-3)
-        elif regime == "packed-once":
-            texts, recipe = _packed(texts), Recipe(25, 3e-3)
         elif regime == "duplicated":
             texts, recipe = texts + texts[:200] * 7, Recipe(4, 3e-3)
         model = self._trained(regime, start, texts, recipe)
@@ -69,14 +53,10 @@ class Targets:
         return [[0, *tokens, 0] for tokens in self.blank.tokenizer.encode(records)]
 
     def _trained(self, name, start, texts, recipe):
-        path = self.kept / f"{name}.npz"
-        if not path.exists():
-            network, info = train(self.key, start.network, Texts.of(texts, WIDTH), recipe)
-            print(f"trained {name} to a loss of {info.losses[-20:].mean():.2f}", flush=True)
-            np.savez(path, *jax.tree.leaves(network))
-        leaves = jax.device_put(list(np.load(path).values()))
-        network = jax.tree.unflatten(jax.tree.structure(start.network), leaves)
-        return start._replace(network=network, name=name)
+        if name not in self._models:
+            network, _ = train(self.key, start.network, Texts.of(texts, WIDTH), recipe)
+            self._models[name] = start._replace(network=network, name=name)
+        return self._models[name]
 
 
 def _packed(texts):
