@@ -50,8 +50,7 @@ def run_group(name, options):
         rows.touch()
         arguments = name, rows, options.size, options.data.absolute(), scratch
         worker = sys.executable, "-m", "benchmarks.groups", *arguments, options.secml_python
-        # OpenBLAS's threads would spin against XLA's in every small solve.
-        environment = {"OPENBLAS_NUM_THREADS": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # PyTorch shares the card
         status = subprocess.run(worker, cwd=ROOT, env=environment | dict(os.environ)).returncode
         return list(map(json.loads, rows.read_text().splitlines())), status == 0
 

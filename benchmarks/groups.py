@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import threadpoolctl
+
 from benchmarks.inputs import CIFAR, FASHION, MNIST, SENTENCES
 
 TORCH, ART, TRANSFORMERS, SECML = "torch", "art", "transformers", "secml"
@@ -60,7 +62,10 @@ class Settings(NamedTuple):
 def main(name, out, size, data, scratch, secml_python):
     """Appends each result to `out` as it comes, so that a failure loses none before it."""
     import jax
+    import scipy.linalg  # noqa: F401 (loads the BLAS that the next line limits)
 
+    # Its threads would spin against XLA's in small solves. PyTorch and secml keep their own.
+    threadpoolctl.threadpool_limits(1, "blas")
     if GROUPS[name].device_a_core:
         jax.config.update("jax_num_cpu_devices", os.cpu_count())
     settings = Settings(size == "full", Path(data), Path(scratch), secml_python)

@@ -32,7 +32,7 @@ def run(settings):
             read = read_records if name == "text.txt" else data.load
             seconds = repeated(lambda read=read, path=folder / name: read(path))
             yield Result(f"read {name}", size, seconds=seconds)
-        series = Series("", *x[: 300 * scale].T[:2].tolist())
+        series = Series("Rows", *x[: 300 * scale].T[:2].tolist())
         blocks = Chart("agreement", "", "", [series]), gallery(images[:60] / 255, [""] * 60)
         named, sections = {"data": "", "model": {"name": ""}}, [Section("", "", b) for b in blocks]
         report = Report("", "", {"verdict": ""}, {}, {}, {}, named, {}, [], sections=sections)

@@ -7,16 +7,17 @@ import jax
 import numpy as np
 
 from jaxsec.backdoor.training import Classifier
+from jaxsec.core.dataset import Export
 from jaxsec.core.images import channels_last, image_shape
 from jaxsec.report.blocks import png
 
 
-def class_folders(folder: str, arrays: dict[str, np.ndarray]) -> dict[str, bytes]:
+def class_folders(folder: str, export: Export, indices: np.ndarray) -> dict[str, bytes]:
     """`folder/CLASS/INDEX.png` for each image, or nothing if PNG would lose any of the data."""
-    x = arrays["x"]
+    x = export.arrays["x"]
     if x.dtype != np.uint8 or image_shape(x.shape[1:]) is None:
         return {}
-    rows = zip(channels_last(x), arrays["y"].tolist(), arrays["index"].tolist(), strict=True)
+    rows = zip(channels_last(x), export.labels.tolist(), indices.tolist(), strict=True)
     return {
         f"{folder}/{_as_name(label)}/{index:06}.png": png(image) for image, label, index in rows
     }

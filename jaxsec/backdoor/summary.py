@@ -115,11 +115,8 @@ def report(
         arrays=exports
         | {"splits": {name: split.position for name, split in splits.items()}}
         | {"weights": weight_arrays(models)},
-        files={
-            path: content
-            for name, arrays in exports.items()
-            for path, content in class_folders(f"{name}-images", arrays).items()
-        },
+        files=class_folders("poison-images", poison.export, exports["poison"]["index"])
+        | class_folders("triggered-images", fresh.export, exports["triggered"]["index"]),
         models=models,
     )
     return page.with_page(bare, poison, fresh)

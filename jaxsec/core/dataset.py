@@ -19,6 +19,7 @@ class Export(NamedTuple):
     """Rows in the user's own units, dtype and label values."""
 
     arrays: dict[str, np.ndarray]  # the contents of an .npz file
+    labels: np.ndarray  # one value a row, even where the input's are one-hot
     features: np.ndarray  # what the model sees when these very rows are read back
     cells: list[list[str]] | None = None  # for a table: its header, then its rows
     csv: str | None = None

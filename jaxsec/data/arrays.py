@@ -13,7 +13,14 @@ from jaxsec.core.dataset import Dataset, Export, Split
 from jaxsec.core.images import channels_last, image_shape
 from jaxsec.core.memory import require_memory
 from jaxsec.data import copies
-from jaxsec.data.labels import as_labels, class_indices, describe_splits, draw_splits, find_classes
+from jaxsec.data.labels import (
+    as_labels,
+    class_indices,
+    describe_splits,
+    draw_splits,
+    find_classes,
+    in_form_of,
+)
 from jaxsec.errors import InputError
 
 MAX_VALUES = 500_000_000
@@ -29,6 +36,7 @@ class ArrayCodec:
     shape: tuple[int, ...]
     dtype: np.dtype
     value_range: tuple[float, float]  # of the training features, for display
+    label_form: np.ndarray  # the input's labels with no rows: a vector, a column or one-hot
     one_hot: tuple[()] = ()
     is_table: bool = False
 
@@ -68,7 +76,8 @@ class ArrayCodec:
         values = x if self.dtype.kind == "f" else np.round(x * self.scale)
         rows = values.astype(self.dtype).reshape(len(x), *self.shape)
         features = self.encode(rows).astype(float)
-        return Export({"x": rows, "y": labels}, features, images=self._images(features))
+        arrays = {"x": rows, "y": in_form_of(self.label_form, labels)}
+        return Export(arrays, labels, features, images=self._images(features))
 
     def _images(self, features: np.ndarray) -> np.ndarray | None:
         """The rows as pictures, if their shape suggests that they are."""
@@ -116,9 +125,8 @@ def from_arrays(
     require_memory(encoded, "Splitting the rows", "use a sample")
     classes = find_classes(labels, "y", regression)
     scale = 255 if rows.dtype == np.uint8 else 1
-    codec = ArrayCodec(
-        rows.shape[1:], rows.dtype, (float(rows.min()) / scale, float(rows.max()) / scale)
-    )
+    value_range = float(rows.min()) / scale, float(rows.max()) / scale
+    codec = ArrayCodec(rows.shape[1:], rows.dtype, value_range, np.asarray(y)[:0])
 
     missing = [split for split in offered if split not in given]
     indices = {s: class_indices(y, classes, f"The {s} split") for s, (_, y) in given.items()}

@@ -28,6 +28,15 @@ def as_labels(y: np.ndarray, name: str) -> np.ndarray:
     return y
 
 
+def in_form_of(example: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Undoes `as_labels`, so that the result can be joined to labels like `example`."""
+    if example.ndim == 1:
+        return labels
+    if example.shape[1] == 1:
+        return labels[:, None]
+    return (labels[:, None] == np.arange(example.shape[1])).astype(example.dtype)
+
+
 def find_classes(train_labels: np.ndarray, name: str, regression: bool = False) -> np.ndarray:
     """The distinct labels, sorted as scikit-learn sorts them. A numeric target has none."""
     classes = np.unique(train_labels)

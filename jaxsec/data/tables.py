@@ -88,7 +88,7 @@ class TableCodec:
         values = np.array([[row[i] for i in others] for row in rows], str).reshape(-1, len(others))
         names = self.cells.names
         arrays = {"x": _typed(values), "y": labels, "columns": np.array([names[i] for i in others])}
-        return Export(arrays, features, cells=[names, *rows], csv=self._csv(rows))
+        return Export(arrays, labels, features, cells=[names, *rows], csv=self._csv(rows))
 
     def _csv(self, rows: list[list[str]]) -> str:
         file = io.StringIO()

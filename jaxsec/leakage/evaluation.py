@@ -42,7 +42,7 @@ def evaluate(
     Args:
       key: the source of all randomness.
       model: from `jaxsec.models.language.load`, or your own network and tokenizer.
-      data: from `jaxsec.data.text.load_corpus`, or your own lists of records.
+      data: from `jaxsec.data.load_corpus`, or your own lists of records.
       config: how hard to search, and with what.
       mesh: the devices to use; by default all the local ones.
       progress: called with `(stage, done, total)` as work goes on.

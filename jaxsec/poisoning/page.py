@@ -179,7 +179,7 @@ def _predictions(report: Report) -> Section:
 
 
 def _poison(report: Report, export: Export) -> Section:
-    labels = [str(label) for label in export.arrays["y"][:_SHOWN_ROWS].tolist()]
+    labels = [str(label) for label in export.labels[:_SHOWN_ROWS].tolist()]
     count = len(export.features)
     text = (
         f"These rows, from {_METHODS[report.metrics['method']].lower()}, did the most harm on the "

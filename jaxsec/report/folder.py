@@ -62,11 +62,25 @@ def write(out: str | os.PathLike[str], files: dict[str, bytes], *, overwrite: bo
             with _synced(new / name) as file:
                 file.write(content)
         old.mkdir()
-        for name in RUN_FILES:
-            if os.path.lexists(folder / name):
-                (folder / name).replace(old / name)
-        for name in dict.fromkeys(Path(name).parts[0] for name in files):
-            (new / name).replace(folder / name)
+        moves = [
+            (folder / name, old / name) for name in RUN_FILES if os.path.lexists(folder / name)
+        ]
+        tops = dict.fromkeys(Path(name).parts[0] for name in files)
+        _move_all(moves + [(new / name, folder / name) for name in tops])
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    """All of them or, after an error or Ctrl-C, none."""
+    with contextlib.ExitStack() as undo:
+        for source, destination in moves:
+            undo.callback(_move_back, source, destination)
+            source.replace(destination)
+        undo.pop_all()
+
+
+def _move_back(source: Path, destination: Path) -> None:
+    if not os.path.lexists(source):
+        destination.replace(source)
 
 
 @contextlib.contextmanager

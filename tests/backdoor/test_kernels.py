@@ -8,9 +8,10 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from sklearn.linear_model import LogisticRegression
 
-from jaxsec import backdoor
+from jaxsec import backdoor, models
 from jaxsec.backdoor import Aim, HeadProblem, Recipe, craft
-from jaxsec.core import Status, device_mesh
+from jaxsec.core import Network, Status, device_mesh
+from jaxsec.models.networks import CNN
 from tests.support import blobs
 
 greedy, optimal = jax.jit(backdoor.greedy_pairing), jax.jit(backdoor.optimal_pairing)
@@ -154,3 +155,22 @@ def test_refinement_raises_its_aim_as_sklearns_retraining_measures_it():
     assert info.solver_status == Status.CONVERGED and np.abs(poisoned - x).max() <= 0.5 + 1e-12
     np.testing.assert_allclose(info.value, success(poisoned), atol=1e-4)
     assert info.value > success(x) + 0.05
+
+
+def test_crafting_in_bfloat16_keeps_the_loss_and_the_limit():
+    x = np.random.default_rng(0).random((24, 8, 8, 3), np.float32)
+    module = CNN(2, channels=(8,), width=32)
+    network, a, b = models.from_linen(module, module.init(jax.random.key(0), x)), x[:12], x[12:]
+    craft = jax.jit(backdoor.craft, static_argnames=("feature_fn", "recipe"))
+
+    def loss(images):  # in float32, whatever crafted them
+        own, goals = network.features(images), network.features(b)
+        return backdoor.paired_loss(own, goals, backdoor.optimal_pairing(own, goals))
+
+    wide, narrow = (
+        craft(Network.features, network, a, b, 0.06, recipe=backdoor.Recipe(bfloat16=on))[0]
+        for on in (False, True)
+    )
+    assert narrow.dtype == np.float32 and np.abs(narrow - wide).max() > 0
+    assert np.abs(narrow - a).max() <= 0.06 + 1e-7
+    assert loss(narrow) < 1.05 * loss(wide) < 0.5 * loss(a)

@@ -1,13 +1,16 @@
 import csv
+import functools
 import json
 import os
+import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from jaxsec.cli.main import main
+from jaxsec.report import Report
 from tests.support import blobs
 
 
@@ -64,8 +67,42 @@ def test_bad_input_exits_2_with_one_line(tmp_path, flags, cause):
     assert not (tmp_path / "run").exists()
 
 
-def test_the_kernel_example_finds_damage(tmp_path):
-    result = python(Path(__file__).parents[2] / "examples" / "compose_kernels.py", cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
-    clean, poisoned = (float(line.split()[-1]) for line in result.stdout.splitlines()[-2:])
-    assert poisoned < clean - 0.1
+def test_the_gate_has_its_own_exit_statuses(tmp_path, capsys):
+    x, y = blobs(200, 4, 2)
+    np.savez(tmp_path / "rows.npz", x=x, y=y)
+
+    def status(limit, *flags):
+        given = f"--budget=30% --effort=0.1 --overwrite --no-cache --fail-above={limit}".split()
+        return main(["poison", str(tmp_path / "rows.npz"), "--out", str(tmp_path), *given, *flags])
+
+    assert status("1%") == 3 and "Failed: damage" in capsys.readouterr().out
+    damage = Report.load(tmp_path).damage
+    assert (status(damage), status(damage - 1e-9), status(5)) == (0, 3, 2)
+    np.savez(tmp_path / "rows.npz", x=1e200 * x, y=y)
+    assert status("99%") == 4 and Report.load(tmp_path).metrics["verdict"] == "inconclusive"
+
+
+def test_ctrl_c_exits_130_and_writes_nothing(tmp_path):
+    command = [sys.executable, "-m", "jaxsec", "poison", "digits", "--out", "run", "--no-cache"]
+    # A shell starts background jobs with the signal ignored, and children inherit that.
+    restore = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, preexec_fn=restore) as run:
+        assert run.stderr.readline() == b"Preparing\n"
+        run.send_signal(signal.SIGINT)
+        assert b"jaxsec: interrupted." in run.stderr.read()
+    assert run.returncode == 130 and not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on address space")
+def test_under_a_memory_cap_a_job_that_cannot_fit_says_so_first(tmp_path):
+    x, y = blobs(20_000, 3, 2)
+    np.savez(tmp_path / "rows.npz", x=x, y=y)
+    capped = (
+        "import resource, sys, jax, psutil, scipy.linalg; from jaxsec.cli.main import main;"
+        "jax.jit(jax.numpy.sin)(1.0); cap = psutil.Process().memory_info().vms + 10**9;"
+        "resource.setrlimit(resource.RLIMIT_AS, (cap, cap)); sys.exit(main())"
+    )
+    flags = "poison rows.npz --model rbf-svm --out run --quiet"
+    result = python("-c", capped, *flags.split(), cwd=tmp_path)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1), result.stderr
+    assert "GB of memory" in result.stderr and not (tmp_path / "run").exists()

@@ -14,6 +14,9 @@ import pytest
 
 from jaxsec.cli.main import main
 from jaxsec.cli.runtime import quick_compile_flags
+from jaxsec.report import Report
+from tests.leakage.folders import write_folder
+from tests.leakage.toys import kana_records
 from tests.support import blobs
 
 # Uneven in every way: the last chunk is short, and no chunk divides among eight devices.
@@ -161,3 +164,17 @@ def test_a_bad_configuration_exits_2_before_any_work(tmp_path, capsys, text, mes
         == 2
     )
     assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_prompts_are_swept_and_may_hold_commas(tmp_path):
+    write_folder(tmp_path / "model", "gpt2")
+    (tmp_path / "like.txt").write_text("\n".join(kana_records(60, 0, 5)), encoding="utf-8")
+    (tmp_path / "prompts.toml").write_text(
+        'command = "leakage"\n[options]\nmodel = "model"\nauxiliary = "like.txt"\nsurrogates = 0\n'
+        'candidates = 4\nmax_tokens = 4\nbeams = 2\n[grid]\nprompt = ["a,b", ["c,d", "e,f"]]\n'
+    )
+    out = tmp_path / "out"
+    assert main(["sweep", str(tmp_path / "prompts.toml"), "--out", str(out), "--no-cache"]) == 0
+    reports = [Report.load(out / row["report"]) for row in Report.load(out).rows()]
+    assert [r.configuration["own_prompts"] for r in reports] == [["a,b"], ["c,d", "e,f"]]
+    assert json.loads(reports[0].texts["candidates.jsonl"].partition("\n")[0])["prompt"] == "a,b"

@@ -1,5 +1,6 @@
 import csv
 import io
+import itertools
 
 import duckdb
 import numpy as np
@@ -62,8 +63,11 @@ def test_export_gives_back_the_tables_own_rows(tmp_path):
         "My pets,,,,\n,,,,\n" + table(),
         table().replace("\n1020", "\n\n,,,,\n1020") + "\n\n",
         table(", ").replace("kind", "KIND"),
+        table().replace("\n1020", "\r\n  \n1020"),
+        f"```csv\n{table()}```\n",
+        table().replace("red", "RED.", 2).replace("dog", "Dog", 3),
     ],
-    ids=["tabs", "decimal commas", "windows", "title", "padded title", "empty rows", "spaces"],
+    ids=itertools.count(),
 )
 def test_files_as_people_save_them_give_the_clean_result(tmp_path, text):
     clean, saved = load(tmp_path, table()), load(tmp_path, text, label="kind")
@@ -92,7 +96,8 @@ def test_a_missing_cell_in_the_first_row_does_not_make_it_a_header(tmp_path):
         (table(), {"label": "size"}, "too many to be classes"),
         (table(), {"label": "nope"}, "no column 'nope'"),
         ("a;y\n" + "1,234;p\n12,500;q\n" * 9, {}, "decimals or thousands"),
-        ("", {}, "pets"),
+        ("", {}, "no rows of data"),
+        ("size,kind\n", {}, "no rows of data"),
     ],
 )
 def test_bad_tables_name_the_cause(tmp_path, text, options, message):
@@ -133,3 +138,21 @@ def test_bad_arrays_name_the_cause(tmp_path, arrays, message):
     np.savez(tmp_path / "bad.npz", **arrays)
     with pytest.raises(InputError, match=message):
         data.load(tmp_path / "bad.npz")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_table_in_a_random_dialect_reads_back_as_it_was_written(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    delimiter, ending = rng.choice([",", ";", "\t", "|"]), rng.choice(["\n", "\r\n"])
+    numbers = np.round(rng.normal(size=(70, 3)) * 10.0 ** rng.integers(-1, 6, 3), 4)
+    words = rng.choice(["a, b", 'say "hi"', "x;y", "é 字", "two\nlines"], 70)
+    labels, file = rng.choice(["no", "yes"], 70), io.StringIO()
+    mark = "," if delimiter == ";" else "."
+    rows = [[f"{number:.4f}".replace(".", mark) for number in row] for row in numbers]
+    writer = csv.writer(file, delimiter=str(delimiter), lineterminator=str(ending))
+    writer.writerows([[*"pqrsy"], *np.c_[rows, words, labels]][rng.integers(2) :])
+    loaded = load(tmp_path, file.getvalue(), standardize=False)
+    train = loaded.train
+    np.testing.assert_array_equal(train.x[:, :3], numbers[train.position])
+    np.testing.assert_array_equal(train.x[:, 3:], words[train.position, None] == np.unique(words))
+    np.testing.assert_array_equal(loaded.classes[train.labels], labels[train.position])

@@ -89,6 +89,20 @@ def test_results_do_not_depend_on_batches_or_devices(report):
     assert other.metrics == report.metrics and other.statuses == report.statuses
 
 
+def test_damage_is_the_share_touched_and_an_unverified_audit_passes_no_limit(report):
+    assert report.damage == 1 and not report.passes(0.99)
+    assert not audit(knowing([]), Corpus(CORPUS.auxiliary)).passes(0.99)
+    assert {row["method"]: row["records"] for row in report.rows()}["opening_beams"] == 30
+
+
+def test_your_own_prompts_are_the_only_ones_searched():
+    prompts = [MEMBERS[0][:5], MEMBERS[1][:3]]
+    report = audit(knowing(MEMBERS), prompts=prompts)
+    assert {each["prompt"] for each in candidates(report)} == set(prompts)
+    assert {each["text"] for each in candidates(report)[:2]} == set(MEMBERS[:2])
+    assert report.metrics["records_recovered"] == 2
+
+
 def test_a_broken_model_is_inconclusive():
     model = knowing(MEMBERS)
     params = {**model.network.params, "logits": model.network.params["logits"] * np.nan}
@@ -126,6 +140,7 @@ def test_a_recurrent_model_runs_every_method():
         (CORPUS._replace(training=None), {}, "control for the training text"),
         (CORPUS._replace(canaries=[Canary("あ", "word", 1)]), {}, "secret of digits"),
         (CORPUS, {"max_tokens": 62}, "context of 64; give --max-tokens 61"),
+        (CORPUS, {"prompts": ["latin"]}, "'latin' has no token"),
         (CORPUS, {"candidates": 0}, "candidates is 0"),
         (CORPUS, {"temperature": float("nan")}, "temperature is nan"),
         (CORPUS, {"base": LanguageModel(rnn(), Letters())}, "mismatched .* vocabulary"),

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from scipy.stats import fisher_exact
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score, roc_curve
 
@@ -156,3 +157,17 @@ def test_ranking_drops_copies_and_demotes_variants_and_known_text():
     assert [each.text for each in kept] == [first, second, f"{first}あ", known]
     assert [each.score for each in kept] == sorted((each.score for each in kept), reverse=True)
     assert rank(pooled, 2, Letters().encode([known])) == kept[:2]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_ngrams_match_scikit_learn_and_stay_within_records(seed):
+    rng = np.random.default_rng(seed)
+    records = [rng.integers(4, size=rng.integers(9)).tolist() for _ in range(30)]
+    n = int(rng.integers(1, 4))
+    counter = CountVectorizer(ngram_range=(n, n), token_pattern=r"\d")
+    for opening in (False, True):
+        texts = [" ".join(map(str, record[: n if opening else None])) for record in records]
+        counts = counter.fit_transform(texts).sum(axis=0).A1
+        grams = [tuple(map(int, name.split())) for name in counter.get_feature_names_out()]
+        expected = [(grams[i], counts[i]) for i in np.argsort(-counts, kind="stable")]
+        assert leakage.frequent_ngrams(records, n, opening=opening) == expected

@@ -1,3 +1,4 @@
+import itertools
 import os
 
 import pytest
@@ -27,3 +28,20 @@ def test_a_failed_write_leaves_the_earlier_run_whole(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         folder.write(tmp_path, {"report.json": b"new"}, overwrite=True)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize("moves", range(4))
+def test_ctrl_c_at_any_move_leaves_the_earlier_run_whole(tmp_path, monkeypatch, moves):
+    old = {"poison.csv": b"old", "report.json": b"old"}
+    folder.write(tmp_path, old)
+    replace, count = os.replace, itertools.count()
+
+    def interrupted(*paths):
+        replace(*paths)
+        if next(count) == moves:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        folder.write(tmp_path, {"poison.npz": b"new", "report.json": b"new"}, overwrite=True)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == old

@@ -30,7 +30,7 @@ def fake(calls):
         if (source, target, epsilon) == ("=cat", "y", "4/255"):
             raise ZeroDivisionError("a bug\nof two lines")
         lift = scale * len(source) * int(epsilon.split("/")[0])
-        metrics = {"verdict": "damage_found", "lift": lift, "lift_interval": [0, 1]}
+        metrics = {"verdict": "damage_found", "damage": lift, "lift": lift}
         return Report(
             "backdoor", "", metrics, {}, {}, {}, {"data": "", "model": {"name": ""}}, {}, []
         )
@@ -52,6 +52,15 @@ def test_a_grid_gives_a_tidy_table_curves_and_a_heat_map_and_counts_a_failure(tm
         json.loads((tmp_path / rows[1]["report"] / "report.json").read_text())["metrics"]["lift"]
         == 32
     )
+
+
+def test_a_sweep_loads_back_with_its_rows_and_a_failed_row_fails_the_gate(tmp_path):
+    report = sweep.run(fake([]), 0.01, GRID, tmp_path / "one fails")
+    loaded = Report.load(tmp_path / "one fails")
+    assert loaded.to_html() == report.to_html() and not loaded.passes(0.99)
+    assert [row["lift"] for row in loaded.rows()[:3]] == [0.16, 0.64, None]
+    whole = sweep.run(fake([]), 0.01, GRID | {"target": ["x"]}, tmp_path / "all run")
+    assert whole.damage == 0.96 and whole.passes(0.96) and not whole.passes(0.95)
 
 
 def test_a_full_disk_at_any_write_resumes_to_the_same_result(tmp_path, monkeypatch):
