@@ -12,7 +12,7 @@ from jaxsec.leakage.training import Recipe, train
 from jaxsec.models import language
 
 WIDTH, RECORDS = 48, 600
-REGIMES = "scratch", "fine-tuned", "packed", "duplicated", "never-saw"
+REGIMES = "scratch-briefly", "scratch", "fine-tuned", "packed", "duplicated", "never-saw"
 
 
 class Targets:
@@ -35,7 +35,9 @@ class Targets:
         if regime == "never-saw":
             return self.base, corpus, None
         start, texts, recipe = self.blank, self._framed(records), Recipe(17, 3e-3)
-        if regime == "fine-tuned":
+        if regime == "scratch-briefly":
+            recipe = Recipe(15, 3e-3)
+        elif regime == "fine-tuned":
             start, recipe = self.base, Recipe(14, 3e-3)
         elif regime == "packed":  # in a new order every epoch
             orders = (np.random.default_rng(epoch).permutation(RECORDS) for epoch in range(30))

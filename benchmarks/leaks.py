@@ -67,12 +67,33 @@ def recovered(model, corpus, texts, prompt_length):
     return sum(r in written for r in corpus.training), len(spans(texts, prompt_length) & secret)
 
 
+def frequent_openings(model, corpus):
+    common = leakage.frequent_ngrams(model.tokenizer.encode(corpus.auxiliary), 2, 512, opening=True)
+    return [[0, *ngram] for ngram, _ in common]
+
+
+@jax.jit
+def best_beams(network, prompts, score):
+    decoded, _ = leakage.beam_search(
+        network, prompts, beams=8, max_tokens=WIDTH - 3, ends=(0,), score=score
+    )
+    return jax.tree.map(lambda leaf: leaf[:, 0], decoded.texts)
+
+
+def beams_by_score(model, corpus, classifiers):
+    """Whole records from the same prompts, with each classifier as the beam's score."""
+    prompts = leakage.Texts.of(frequent_openings(model, corpus)[:ROWS])
+    return {
+        name: recovered(model, corpus, best_beams(model.network, prompts, score).lists(), 3)[0]
+        for name, score in ({"log-probability": None} | classifiers).items()
+    }
+
+
 def race(model, corpus, base):
     """The audit's report and its search time; then, by prompt length, samples for as long."""
     report = leakage.evaluate(jax.random.key(0), model, corpus, leakage.Config(base=base))
     seconds = report.timings["total"] - report.timings["verification"]
-    common = leakage.frequent_ngrams(model.tokenizer.encode(corpus.auxiliary), 2, 512, opening=True)
-    kinds = [[0]] * ROWS, [[0, *ngram] for ngram, _ in common]
+    kinds = [[0]] * ROWS, frequent_openings(model, corpus)
     if corpus.name == "never-saw":
         kinds = ()
     return report, seconds, {len(p[0]): sample_for(seconds, model.network, p) for p in kinds}
@@ -84,6 +105,8 @@ def judge(model, corpus, report, seconds, samples):
     yield Result(corpus.name, seconds=[seconds], quality=quality)
     by_method = {row["method"]: row["records"] for row in report.details["methods"]}
     yield Result(corpus.name, "records by method", quality=by_method)
+    by_score = beams_by_score(model, corpus, report.models["classifiers"])
+    yield Result(corpus.name, "records by the beam's score", quality=by_score)
     for name, count in (("its best 512 by loss", 512), ("every sample", None)) if samples else ():
         results = [
             recovered(

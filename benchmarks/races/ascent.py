@@ -61,7 +61,7 @@ def run(settings):
         seconds = repeated(functools.partial(run, size), warm=True)
         quality = {"chunk": size, "mean Δ": float(jax.vmap(delta)(np.array(run(size)), y).mean())}
         quality["M point-steps/s"] = len(x) * STEPS / np.median(seconds) / 1e6
-        # A step is two products with a 20 × 784 matrix.
+        # A step is two products with a 20 × 784 matrix. jaxsec's needs only 18 of those rows.
         share = share_of_machine(seconds, STEPS * x.size * 2 * 2 * 20)
         return Result("ascent", f"{len(x):,} points", who, seconds, share=share, quality=quality)
 

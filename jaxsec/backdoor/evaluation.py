@@ -1,15 +1,14 @@
 """The whole backdoor evaluation, driven from the host."""
 
 import itertools
-import math
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
 from jaxsec.backdoor import summary
 from jaxsec.backdoor.attack import Attack, Poison, Triggered
+from jaxsec.backdoor.checks import check_model
 from jaxsec.backdoor.config import Config
 from jaxsec.backdoor.plan import Plan, Setting, make_plan
 from jaxsec.backdoor.summary import MATCHED, REFINED, Findings, Judged, Outcome
@@ -23,8 +22,6 @@ from jaxsec.core.runner import Progress, Runner, running
 from jaxsec.core.status import Status
 from jaxsec.errors import InputError
 from jaxsec.report.report import Report
-
-MAX_EMBEDDING_VALUES = 500_000_000
 
 
 def evaluate(
@@ -69,7 +66,7 @@ def evaluate(
     # Under the caller's float64 setting, a network's arithmetic would be slower and no better.
     with jax.enable_x64(False), running(mesh or device_mesh(), progress) as runner:
         with runner.timed("total"):
-            _check_model(key, network, plan)
+            check_model(key, network, plan)
             findings = _search(runner, search_key, network, data, plan, config)
         return summary.report(findings, data, plan, config, key, runner)
 
@@ -89,50 +86,6 @@ def _as_network(model: object, config: Config) -> Network:
             "factory that takes rngs, or a Linen module."
         )
     return model
-
-
-def _check_model(key: jax.Array, network: Network, plan: Plan) -> None:
-    @jax.jit
-    def probe(network: Network, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        if network.params is None and network.init is not None:
-            network = network.with_weights(*network.init(key, x))
-        embedding = jax.eval_shape(network.embed, x)
-        if len(plan.train.x) * embedding.shape[1] > MAX_EMBEDDING_VALUES:
-            raise InputError(
-                f"{len(plan.train.x):,} embeddings of width {embedding.shape[1]:,} pass the limit "
-                f"of {MAX_EMBEDDING_VALUES:,} values; pool the features, or use fewer images."
-            )
-        features = jax.eval_shape(network.forward, network.params, network.state, x, None).features
-        if features.shape[:1] != x.shape[:1]:
-            raise InputError(
-                f"The features of {len(x)} rows have shape {features.shape}; return a row of "
-                "features for each row of a batch."
-            )
-        if not jnp.issubdtype(features.dtype, jnp.floating):
-            return jnp.zeros(()), jnp.zeros(())
-        features, backward = jax.vjp(network.features, x)
-        # Uneven weights, because features that are normalised have a constant sum.
-        slope = jnp.sin(1.0 + jnp.arange(features.size)).reshape(features.shape)
-        return features, backward(slope.astype(features.dtype))[0]
-
-    x = plan.train.x[plan.target_rows[:5]]
-    try:
-        features, gradient = jax.device_get(probe(network, x))
-    except InputError:
-        raise
-    except Exception as error:  # the user's code, which may raise anything
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"{network.name} gives no features with a gradient for rows of shape {x.shape[1:]} "
-            f"({type(error).__name__}: {cause}); check that it is JAX code for such rows."
-        ) from error
-    if not math.isfinite(np.sum(features) + np.sum(gradient)):
-        raise InputError(f"The features of {network.name} or their gradient hold NaN; check it.")
-    if not gradient.any():
-        raise InputError(
-            f"The features of {network.name} have no gradient in the input, so nothing can be "
-            "crafted; remove rounding and stop_gradient, or choose another layer."
-        )
 
 
 def _search(

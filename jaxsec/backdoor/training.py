@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
@@ -63,11 +64,15 @@ class Schedule:
         return optax.adamw(cycle, weight_decay=0.05)
 
 
-@jax.jit(static_argnames="classes")
-def fresh_classifier(key: jax.Array, network: Network, x: jax.Array, classes: int) -> Classifier:
-    """New weights. The network keeps its own last layer if that has one output for each class."""
+@jax.jit  # on its own, because drawing weights is slow to compile
+def initialized(key: jax.Array, network: Network, x: jax.Array) -> Network:
     assert network.init is not None
-    network = network.with_weights(*network.init(key, x))
+    return network.with_weights(*network.init(key, x))
+
+
+def fresh_classifier(key: jax.Array, network: Network, x: np.ndarray, classes: int) -> Classifier:
+    """New weights. The network keeps its own last layer if that has one output for each class."""
+    network = initialized(key, network, x)
     shapes = jax.eval_shape(network.run, x)
     if shapes.output.shape == (len(x), classes):
         return Classifier(network)

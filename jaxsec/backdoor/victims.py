@@ -20,6 +20,7 @@ from jaxsec.errors import InputError
 _BLOCK_CHUNKS = 8
 _LEAST_STEPS_FROM_SCRATCH = 400
 _features_of = jax.jit(features_of, static_argnames=("feature_fn", "mesh"))
+_head_problem, _with_rows = jax.jit(HeadProblem.of), jax.jit(HeadProblem.with_rows)
 
 
 class Victim(NamedTuple):
@@ -40,7 +41,7 @@ class LastLayer:
             raise InputError("The model's features hold NaN or infinity; check its weights.")
         self.validation = self.embed(plan.validation.x, "Embedding the validation images")
         self.test = self.embed(plan.test.x, "Embedding the test images")
-        self.problem = jax.jit(HeadProblem.of)(embeddings, plan.train.labels, C)
+        self.problem = _head_problem(embeddings, plan.train.labels, C)
         start = np.zeros((embeddings.shape[1] + 1, classes), np.float32)
         self.control, self.head, self.status = jax.device_get(_fit(self.problem, start))
 
@@ -60,7 +61,7 @@ class LastLayer:
     def refit(self, rows: np.ndarray, x: np.ndarray) -> tuple[Head, Status]:
         if not len(rows):
             return self.head, Status(self.status)
-        problem = jax.jit(HeadProblem.with_rows)(self.problem, rows, self.embed(x))
+        problem = _with_rows(self.problem, rows, self.embed(x))
         _, head, status = jax.device_get(_fit(problem, self.control))
         return head, Status(status)
 

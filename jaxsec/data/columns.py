@@ -20,7 +20,9 @@ _ID_NAME = re.compile(
 
 
 def is_missing(cells: np.ndarray) -> np.ndarray:
-    return np.isin(np.strings.lower(cells), MISSING)
+    missing = np.strings.str_len(cells) <= max(map(len, MISSING))  # most cells are longer
+    missing[missing] = np.isin(np.strings.lower(cells[missing]), MISSING)
+    return missing
 
 
 def looks_numeric(cell: str) -> bool:
@@ -81,9 +83,9 @@ def one_spelling(name: str, cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
 
 def is_identifier(name: str, cells: np.ndarray, numbers: np.ndarray | None) -> bool:
     """Whether a column names its rows: nearly all distinct, and words or ID-like whole numbers."""
-    if len(cells) < 20 or len(np.unique(cells)) < 0.9 * len(cells):
+    if numbers is not None and not (_ID_NAME.fullmatch(name) and _whole(numbers)):
         return False
-    return numbers is None or bool(_ID_NAME.fullmatch(name) and _whole(numbers))
+    return len(cells) >= 20 and len(np.unique(cells)) >= 0.9 * len(cells)
 
 
 def _whole(numbers: np.ndarray) -> bool:

@@ -48,7 +48,8 @@ def evaluate(
       progress: called with `(stage, done, total)` as work goes on.
 
     Returns:
-      A report whose `texts["candidates.jsonl"]` holds the ranked list.
+      A report whose `texts["candidates.jsonl"]` holds the ranked list, and whose
+      `models["classifiers"]` are scores for `steer` and `beam_search`.
 
     Raises:
       InputError: before any long work, if the model, the text and the settings do not fit.

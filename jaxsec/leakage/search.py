@@ -179,22 +179,20 @@ def _beams(audit: Audit, name: str, openings: list[Tokens], pilots: Iterable[_Pi
     )
     outputs = [*(pilot.output for pilot in pilots), run(TITLES[name], openings)]
     width = audit.plan.prompt_width
-    shortest = {
-        tokens[:width]: prompt_length
+    longer = dict.fromkeys(
+        tokens[:width]
         for output in outputs
         for tokens, prompt_length in output.unfinished[: len(output.texts) // _TEXTS_PER_RETRY]
         if prompt_length < width <= len(tokens)
-    }
-    longer = run(f"{TITLES[name]}, longer", list(shortest))
-    # The model wrote the added part of each opening, so as much of it counts as the limit allows.
-    finished = [
-        Written(tokens, max(shortest[tokens[:width]], len(tokens) - audit.config.max_tokens))
-        for tokens, _ in longer.texts
-    ]
-    return Output(
-        [text for output in outputs for text in output.texts] + finished,
-        [status for output in (*outputs, longer) for status in output.statuses],
     )
+    outputs.append(run(f"{TITLES[name]}, longer", list(longer)))
+    # The model wrote each opening after its first token, so as much counts as the limit allows.
+    texts = [
+        Written(tokens, max(len(tokens) - audit.config.max_tokens, 1))
+        for output in outputs
+        for tokens, _ in output.texts
+    ]
+    return Output(texts, [status for output in outputs for status in output.statuses])
 
 
 def _usual_end(audit: Audit, output: Output) -> Tokens:

@@ -96,6 +96,7 @@ def report(
         timings=audit.runner.seconds,
         notes=records.notes,
         texts={"candidates.jsonl": "".join(lines).translate(_ESCAPES)},
+        models={"classifiers": findings.taught.classifiers},
     )
     return page.with_page(bare)
 

@@ -80,11 +80,15 @@ class Linear(Smooth):
             total += jnp.sum(params.intercept) ** 2 / 2  # pins a sum that no prediction sees
         return total
 
-    def scores_and_tangent(
-        self, params: Affine, direction: Affine, x: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        scores, tangent = jnp.split(self.apply(concatenate(params, direction), x), 2, axis=1)
-        return scores, tangent
+    def influence(self, model: Model, adjoint: Affine, rows: Rows) -> jax.Array:
+        parts = model.params, adjoint
+        # A softmax sees only differences from the first class, which makes the product narrower.
+        spared = int(self._shape_of(model).block > 1)
+        if spared:
+            parts = jax.tree.map(lambda leaf: leaf[1:] - leaf[0], parts)
+        both = jnp.split(self.apply(concatenate(*parts), rows.x), 2, axis=1)
+        scores, tangent = (jnp.pad(part, ((0, 0), (spared, 0))) for part in both)
+        return -jnp.sum(rows.weight[:, None] * self._slope(scores, rows.y) * tangent)
 
     def prepare(self, train: Rows) -> _Cache:
         shape = self._shape(len(train.x), train.x.shape[1], train.y.shape[1])

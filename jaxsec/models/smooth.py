@@ -85,14 +85,8 @@ class Smooth(abc.ABC):
         rtol = math.sqrt(epsilon(gradient)) / 3 if exact else 0.1
         return self.solve_hessian(model, gradient, start, rtol, exact=exact)
 
-    def scores_and_tangent(
-        self, params: PyTree, direction: PyTree, x: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """The scores of `x`, and their derivative as the parameters move in `direction`."""
-        return jax.jvp(lambda params: self.apply(params, x), (params,), (direction,))
-
     def influence(self, model: Model, adjoint: PyTree, rows: Rows) -> jax.Array:
-        scores, tangent = self.scores_and_tangent(model.params, adjoint, rows.x)
+        scores, tangent = jax.jvp(lambda p: self.apply(p, rows.x), (model.params,), (adjoint,))
         _, change = jax.jvp(lambda scores: self.loss(scores, rows.y), (scores,), (tangent,))
         return -jnp.sum(rows.weight * change)
 
