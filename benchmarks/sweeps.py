@@ -56,5 +56,8 @@ def on_single_cores(config, out, count, who):
     if any([process.wait() for process in processes]):  # noqa: C419 (wait for all)
         raise RuntimeError("A process of the sweep failed.")
     seconds = time.perf_counter() - started
-    quality = {"best Δ": json.loads((out / "report.json").read_text())["metrics"]["highest"]}
+    report = json.loads((out / "report.json").read_text())
+    quality = {"best Δ": report["metrics"]["highest"]}
+    # The rest is start-up and the table, which a second process does not shorten.
+    quality["seconds in chunks, for each process"] = report["timings"]["chunks"] / count
     return Result("single-core processes", "1,000,000", who, [seconds], quality=quality)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsec.backdoor.config import Config, listed
 from jaxsec.backdoor.shares import even_shares
-from jaxsec.core.dataset import Dataset, Split
+from jaxsec.core.dataset import Dataset, Split, folded
 from jaxsec.core.images import image_shape
 from jaxsec.errors import InputError
 
@@ -109,7 +109,7 @@ def make_plan(generator: np.random.Generator, data: Dataset, config: Config) -> 
 
 def _class_index(name: Any, data: Dataset, role: str) -> int:
     names, wanted = [str(label) for label in data.classes.tolist()], str(name).strip()
-    for spell in (str, str.casefold, lambda text: text.removesuffix(".0")):
+    for spell in (str, folded, lambda text: text.removesuffix(".0")):
         matches = [index for index, known in enumerate(names) if spell(known) == spell(wanted)]
         if len(matches) == 1:
             return matches[0]

@@ -93,7 +93,9 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} sets {unknown[0]!r}; put options under [options] or [grid].")
     config["command"] = str(config.get("command")).lower()
     if config["command"] not in _COMMANDS:
-        raise InputError(f"{path} names no command; set command to poison, backdoor or leakage.")
+        raise InputError(
+            f"{path} names no command that jaxsec has; set command to poison, backdoor or leakage."
+        )
     for table in ("options", "grid"):
         if not isinstance(config.setdefault(table, {}), dict):
             raise InputError(f"{table} is not a table; write it as [{table}].")

@@ -1,6 +1,7 @@
 """What an evaluation knows of data. `jaxsec.data` builds these from files and arrays."""
 
 import dataclasses
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -67,3 +68,8 @@ class Dataset:
     codec: Codec
     notes: tuple[str, ...] = ()
     drawn: tuple[str, ...] = ()  # the splits that were set aside from the training rows
+
+
+def folded(name: str) -> str:
+    """One form for spellings of a name that differ in case, spacing, width or accents' encoding."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

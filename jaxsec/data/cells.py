@@ -1,7 +1,9 @@
 """Reads a CSV, TSV or Parquet file into named columns of text."""
 
+import csv
 import glob
 import re
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +15,7 @@ from jaxsec.errors import InputError
 
 MAX_BYTES = 1_000_000_000
 MAX_CELLS = 50_000_000
-_BYTES_A_CELL = 100
+_BYTES_A_CELL, _SAMPLE_BYTES = 100, 1_000_000
 _FORMULA = re.compile(r"[=@\t\r].*|[+-](?![\d.]+(e[+-]?\d+)?$).+", re.DOTALL | re.IGNORECASE)
 
 
@@ -42,11 +44,7 @@ def read_cells(path: Path, header: bool | None = None) -> Cells:
                 delimiter = ","
                 relation = database.read_parquet(pattern).select("COLUMNS(*)::VARCHAR")
             else:
-                sniffed = database.execute(
-                    "SELECT Delimiter FROM sniff_csv(?, null_padding=true, strict_mode=false)",
-                    [pattern],
-                )
-                (delimiter,) = sniffed.fetchall()[0]
+                delimiter = _delimiter(path)
                 # Padding short rows keeps DuckDB from skipping all that comes before one.
                 relation = database.sql(
                     "FROM read_csv(?, delim=?, header=false, all_varchar=true, "
@@ -82,9 +80,26 @@ def read_cells(path: Path, header: bool | None = None) -> Cells:
     if len(below_notes) > 1 and _starts_with_names([column[below_notes] for column in columns]):
         rows = below_notes
     columns = [column[rows] for column in columns]
+    while len(columns) > 1 and not np.any(columns[-1] != ""):  # rows that end in a separator
+        columns.pop()
     has_header = len(rows) > 1 and (_starts_with_names(columns) if header is None else header)
     names = [(has_header and column[0]) or f"column{i}" for i, column in enumerate(columns)]
     return Cells(names, [column[int(has_header) :] for column in columns], has_header, delimiter)
+
+
+def _delimiter(path: Path) -> str:
+    """The one that splits the most rows alike. One odd row throws DuckDB's own guess."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        lines = file.readlines(_SAMPLE_BYTES)
+
+    def rows_alike(delimiter: str) -> int:
+        try:
+            widths = Counter(map(len, csv.reader(lines, delimiter=delimiter)))
+        except csv.Error:
+            return 0
+        return max((count for width, count in widths.items() if width > 1), default=0)
+
+    return max("\t;,|", key=rows_alike)  # in a tie, commas are decimal ones
 
 
 def _starts_with_names(columns: list[np.ndarray]) -> bool:

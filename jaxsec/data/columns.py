@@ -2,10 +2,10 @@
 
 import dataclasses
 import re
-import unicodedata
 
 import numpy as np
 
+from jaxsec.core.dataset import folded
 from jaxsec.errors import InputError
 
 MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "<na>")
@@ -72,8 +72,10 @@ def one_spelling(name: str, cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
     usual: dict[str, str] = {}
     spelled = distinct.copy()
     for place in np.argsort(-counts, kind="stable").tolist():
-        word = " ".join(unicodedata.normalize("NFKC", distinct[place]).split()).removesuffix(".")
-        spelled[place] = usual.setdefault(word.casefold() if word[1:] else word, distinct[place])
+        word = distinct[place]
+        spelled[place] = usual.setdefault(
+            folded(word).removesuffix(".") if word[1:] else word, word
+        )
     notes = [
         f"In column {name!r}, spellings such as {distinct[i]!r} were read as {spelled[i]!r}."
         for i in np.flatnonzero(spelled != distinct)[:1]

@@ -47,10 +47,11 @@ def find_classes(train_labels: np.ndarray, name: str, regression: bool = False) 
     if len(classes) < 2:
         found = f"only the class {classes[0]}" if len(classes) else "only empty cells"
         raise InputError(f"{name} has {found}; a classifier needs two classes or more.")
-    if len(classes) > min(MAX_CLASSES, max(20, len(train_labels) / 2)):
+    measured = classes.dtype.kind == "f" and np.any(classes % 1)  # fractions are seldom classes
+    if len(classes) > (20 if measured else min(MAX_CLASSES, max(20, len(train_labels) / 2))):
         raise InputError(
             f"{name} has {len(classes):,} distinct values in {len(train_labels):,} rows, too many "
-            f"to be classes (the limit is {MAX_CLASSES:,}); choose class labels, or --regression."
+            f"to be classes; choose up to {MAX_CLASSES:,} class labels, or --regression."
         )
     return classes
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxsec.core.dataset import Dataset, Export, Split
+from jaxsec.core.dataset import Dataset, Export, Split, folded
 from jaxsec.core.memory import require_memory
 from jaxsec.data import copies
 from jaxsec.data.arrays import MAX_VALUES
@@ -249,7 +249,7 @@ def _find(names: list[str], column: str | int) -> int:
     if isinstance(column, str):
         for candidates, key in (
             (names, wanted),
-            ([n.casefold() for n in names], wanted.casefold()),
+            (list(map(folded, names)), folded(wanted)),
         ):
             if key in candidates:
                 return candidates.index(key)

@@ -1,5 +1,6 @@
 """The audit's text as tokens, with whatever two of its parts share taken out."""
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -33,8 +34,8 @@ class Records(NamedTuple):
 
 
 def plain(text: str) -> str:
-    """`text` with each run of white space as one space."""
-    return " ".join(text.split())
+    """`text` with each run of white space as one space, and accents stored in one way."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def prepare_records(

@@ -64,6 +64,8 @@ def test_export_gives_back_the_tables_own_rows(tmp_path):
         table().replace("\n1020", "\n\n,,,,\n1020") + "\n\n",
         table(", ").replace("kind", "KIND"),
         table().replace("\n1020", "\r\n  \n1020"),
+        table(";").replace("\n", ";\n"),
+        "My pets, 2020\n" + table(";").replace("\n1020", "\n \n1020"),
         f"```csv\n{table()}```\n",
         table().replace("red", "RED.", 2).replace("dog", "Dog", 3),
     ],
@@ -73,6 +75,11 @@ def test_files_as_people_save_them_give_the_clean_result(tmp_path, text):
     clean, saved = load(tmp_path, table()), load(tmp_path, text, label="kind")
     np.testing.assert_array_equal(saved.train.x, clean.train.x)
     np.testing.assert_array_equal(saved.classes, clean.classes)
+
+
+def test_a_column_is_found_however_its_accents_are_stored(tmp_path):
+    pets = load(tmp_path, table().replace("colour", "E\u0301tat"), label="\u00e9tat")
+    assert "red" in pets.classes
 
 
 def test_parquet_reads_like_csv(tmp_path):
