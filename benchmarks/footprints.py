@@ -35,7 +35,7 @@ def run(settings):
 def million_points():
     delta, rules = ascent.gradient_function(inputs.splits(*inputs.table(3000, 784, 10), 1000, 1000))
     x, y = ascent.random_points(1_000_000)
-    seconds, result = timed(lambda: ascent.climb(delta, rules, x, y))
+    seconds, result = timed(lambda: ascent.climb(delta, rules, 1.0, x, y))
     arrays = sum(array.nbytes for array in jax.tree.leaves((x, y, result)))
     name, size = "ascent, beyond its input and output", "1,000,000 points"
     return Result(name, size, seconds=[seconds], memory=peak_memory() - arrays)

@@ -11,8 +11,7 @@ from benchmarks.measure import Result, repeated, share_of_machine
 from jaxsec import models, poisoning
 from jaxsec.core import Rows, device_mesh, fit, in_bfloat16, map_points, prepare
 
-STEPS, RATE, POINTS = 30, 0.05, 16_384
-SETTINGS = poisoning.AscentSettings(steps=STEPS, tolerance=None, optimizer=optax.sgd(RATE))
+STEPS, POINTS = 30, 16_384
 
 
 def gradient_function(arrays):
@@ -26,12 +25,14 @@ def gradient_function(arrays):
 
 
 @jax.jit(static_argnames=("chunk_size", "mesh", "narrow"))
-def climb(delta, rules, x, y, chunk_size=None, mesh=None, narrow=False):
+def climb(delta, rules, rate, x, y, chunk_size=None, mesh=None, narrow=False):
     def one(shared, point):
-        delta = in_bfloat16(shared[0]) if narrow else shared[0]
-        return poisoning.ascend_point(delta, shared[1], *point, settings=SETTINGS)
+        delta, rules, rate = shared
+        settings = poisoning.AscentSettings(STEPS, tolerance=None, optimizer=optax.sgd(rate))
+        delta = in_bfloat16(delta) if narrow else delta
+        return poisoning.ascend_point(delta, rules, *point, settings=settings)
 
-    return map_points(one, chunk_size=chunk_size, mesh=mesh)((delta, rules), (x, y))
+    return map_points(one, chunk_size=chunk_size, mesh=mesh)((delta, rules, rate), (x, y))
 
 
 def random_points(count):
@@ -52,6 +53,9 @@ def run(settings):
         arrays = inputs.fashion_mnist(settings.data / inputs.FASHION)
     delta, rules = gradient_function(arrays)
     x, y = random_points(POINTS if settings.full else POINTS // 4)
+    # A first step of about a twentieth of the range, so that the points travel.
+    rate = 0.05 / float(np.abs(jax.vmap(jax.grad(delta))(x, y)).mean())
+    ours = functools.partial(climb, delta, rules, rate, x, y)
     chunk_sizes = (128, 256, 512, 1024) if jax.default_backend() == "cpu" else (4096, POINTS)
 
     def best(who, run):
@@ -65,17 +69,17 @@ def run(settings):
         share = share_of_machine(seconds, STEPS * x.size * 2 * 2 * 20)
         return Result("ascent", f"{len(x):,} points", who, seconds, share=share, quality=quality)
 
-    assert np.all(climb(delta, rules, x, y)[1].steps == STEPS), "early stops would lessen the work"
+    assert np.all(ours()[1].steps == STEPS), "early stops would lessen the work"
     for who, options in (
         ("jaxsec", {"mesh": device_mesh()}),
         ("jaxsec, one device", {}),
         ("jaxsec, bfloat16", {"mesh": device_mesh(), "narrow": True}),
     ):
-        yield best(who, lambda size, options=options: climb(delta, rules, x, y, size, **options)[0])
+        yield best(who, lambda size, options=options: ours(size, **options)[0])
 
     model, adjoint = delta.args
     given = (model.params, adjoint, x, y)
     given = jax.tree.map(lambda array: torch.tensor(np.array(array), device=DEVICE), given)
     for version in (torch_ascent.by_autograd, torch_ascent.by_hand, torch_ascent.thread_per_core):
-        run = functools.partial(version, *given, RATE, STEPS)
+        run = functools.partial(version, *given, rate, STEPS)
         yield best(f"PyTorch, {version.__name__}", lambda size, run=run: finished(run(size)))

@@ -71,7 +71,7 @@ def compare(module, params, a, b, art_steps):
         options = {"mesh": device_mesh()} | options
         run = functools.partial(craft, Network.features, model, a, b, EPSILON, **options)
         with compilation() as spent:
-            crafted = run()[0]
+            crafted = jax.block_until_ready(run())[0]
         yield row(who, crafted, repeated(run, warm=True), STEPS, **spent)
     tuned = [functools.partial(peer.tuned_craft, twin, a, b, EPSILON, STEPS, n) for n in (50, 100)]
     seconds = min((repeated(run, 2) for run in tuned), key=min)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxsec.backdoor.plan import Plan
 from jaxsec.backdoor.training import initialized
 from jaxsec.core.network import Network
-from jaxsec.errors import InputError
+from jaxsec.errors import InputError, users_code
 
 MAX_EMBEDDING_VALUES = 500_000_000
 
@@ -17,18 +17,11 @@ MAX_EMBEDDING_VALUES = 500_000_000
 def check_model(key: jax.Array, network: Network, plan: Plan) -> None:
     """Raise an `InputError` unless the features are finite and have a gradient in the input."""
     x = plan.train.x[plan.target_rows[:5]]
-    try:
+    problem = f"{network.name} gives no features with a gradient for rows of shape {x.shape[1:]}"
+    with users_code(problem, "check that it is JAX code for such rows"):
         if network.params is None:
             network = initialized(key, network, x[:2])
         features, gradient = jax.device_get(_probe(network, x, len(plan.train.x)))
-    except InputError:
-        raise
-    except Exception as error:  # the user's code, which may raise anything
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"{network.name} gives no features with a gradient for rows of shape {x.shape[1:]} "
-            f"({type(error).__name__}: {cause}); check that it is JAX code for such rows."
-        ) from error
     if not math.isfinite(np.sum(features) + np.sum(gradient)):
         raise InputError(f"The features of {network.name} or their gradient hold NaN; check it.")
     if not gradient.any():

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsec.core.dataset import Dataset
 from jaxsec.core.trainee import Trainee
-from jaxsec.errors import InputError
+from jaxsec.errors import InputError, users_code
 from jaxsec.poisoning.config import Config
 
 MAX_PARAMETERS = 100_000_000
@@ -77,19 +77,12 @@ def _measure(trainee: Trainee, data: Dataset) -> tuple[int, float]:
     name, width = trainee.network.name, len(data.classes) or 1
     x = jax.ShapeDtypeStruct((16, data.train.x.shape[1]), np.float32)
     key = jax.eval_shape(jax.random.key, 0)
-    try:
+    problem = f"{name} fails on rows of shape {data.codec.shape}"
+    with users_code(problem, "check that it takes a batch of them"):
         ready = jax.eval_shape(Trainee.initialized, trainee, key, x)
         outputs = jax.eval_shape(Trainee.run, ready, x, key)[0]
         fits = outputs.shape == (16, width)
         losses = jax.eval_shape(ready.losses, outputs, outputs) if fits else outputs
-    except InputError:
-        raise
-    except Exception as error:  # the user's code, which may raise anything
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"{name} fails on rows of shape {data.codec.shape} ({type(error).__name__}: {cause}); "
-            "check that it takes a batch of them."
-        ) from error
     if not fits:
         raise InputError(f"{name} gives {outputs.shape[1]} outputs a row; it needs {width}.")
     if losses.shape != (16,):

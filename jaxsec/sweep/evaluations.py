@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxsec.core.runner import Progress
-from jaxsec.errors import InputError
+from jaxsec.errors import in_brief
 from jaxsec.report import Report
 from jaxsec.report.rows import flat
 from jaxsec.sweep import summary
@@ -83,6 +83,4 @@ def run(
 
 def failure(error: Exception, count: int = 1) -> Columns:
     """Rows that say why they have no result."""
-    kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-    cause = kind + str(error).strip().partition("\n")[0][:300]
-    return {"status": np.full(count, "failed"), "error": np.full(count, cause)}
+    return {"status": np.full(count, "failed"), "error": np.full(count, in_brief(error))}
