@@ -8,8 +8,9 @@ from benchmarks.commands import command
 from benchmarks.interfaces import in_a_new_process
 from benchmarks.measure import Result, peak_memory, timed
 from benchmarks.races import ascent, decoding
-from jaxsec import leakage, models
-from jaxsec.core import map_points
+from jaxsec import leakage, models, poisoning
+from jaxsec.core import Rows, Trainee, map_points
+from jaxsec.core.numerics import take
 from jaxsec.models import language
 from jaxsec.models.networks import MLP
 
@@ -29,7 +30,21 @@ def run(settings):
     result.quality["parameters"] = report["configuration"]["model"]["parameters"]
     result.quality["steps unrolled"] = report["configuration"]["joint_refinement"]["unrolled_steps"]
     yield result
+    yield in_a_new_process(whole_unrolling)
     yield from steering_buffers()
+
+
+def whole_unrolling():
+    """One gradient through all of the wide network's training, which the default plan shortens."""
+    train = Rows.from_labels(*inputs.table(5000, 784, 10), 10)
+
+    @jax.jit
+    @jax.grad
+    def slope(added, train):
+        return poisoning.unrolled(jax.random.key(0), Trainee(wide(10)), train, added, train)[0]
+
+    seconds, _ = timed(lambda: slope(take(train, slice(150)), train))
+    return Result("a wide network, unrolled whole", seconds=[seconds], memory=peak_memory())
 
 
 def million_points():

@@ -56,7 +56,7 @@ def run(settings):
     # A first step of about a twentieth of the range, so that the points travel.
     rate = 0.05 / float(np.abs(jax.vmap(jax.grad(delta))(x, y)).mean())
     ours = functools.partial(climb, delta, rules, rate, x, y)
-    chunk_sizes = (128, 256, 512, 1024) if jax.default_backend() == "cpu" else (4096, POINTS)
+    chunk_sizes = (192, 256, 384, 1024) if jax.default_backend() == "cpu" else (4096, POINTS)
 
     def best(who, run):
         """At the chunk size that suits `run` best."""

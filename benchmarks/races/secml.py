@@ -91,9 +91,8 @@ def compare(settings, data, model):
     yield Result(model, "", "secml", [float(theirs["seconds"])], quality={"accuracy left": left})
 
     given = "poison", data, f"--budget={BUDGET}", "--bounds=0,1", *flags(model)
-    whole, report = command(model, "", given, settings.scratch / "out")
+    whole, report = command(f"{model}, whole command", "", given, settings.scratch / "out")
     ours = np.load(settings.scratch / "out/poison.npz")
-    whole.who = "jaxsec, whole command"
     whole.quality = {
         "accuracy left": judge(ours["x"], ours["y"]),
         "as reported": report["metrics"]["poisoned_accuracy"],

@@ -56,6 +56,10 @@ class _Cells:
         arguments = [self._argument(*setting) for setting in settings]
         return self._parser.parse_args(["--out=.", *filter(None, arguments)])
 
+    def spelled(self, name: str) -> str:
+        """As the command spells it, such as `C`."""
+        return self._actions[name].dest if name in self._actions else name
+
     def files(self, cell: dict[str, Any]) -> Iterator[Path]:
         flags = vars(self.flags(cell))
         for value in filter(None, map(flags.get, _FILES)):
@@ -64,7 +68,7 @@ class _Cells:
                     yield path
 
     def _argument(self, name: str, value: Any) -> str | None:
-        if name not in self._actions:
+        if (name := name.lower()) not in self._actions:
             near = difflib.get_close_matches(name, self._actions, 1)
             cure = f"did you mean {near[0]!r}?" if near else f"see `{self._parser.prog} --help`."
             raise InputError(f"A sweep has no option {name!r}; {cure}")
@@ -145,6 +149,7 @@ def run(flags: argparse.Namespace) -> int:
     if flags.fail_above is not None and "points" in config:
         raise InputError("--fail-above needs whole evaluations to judge; drop it, or points.")
     command, cells = _COMMANDS[name], _Cells(name, options, path.absolute().parent)
+    grid = {cells.spelled(axis): values for axis, values in grid.items()}
     mesh = runtime.start_jax(
         flags,
         quick_compile=False,

@@ -39,19 +39,23 @@ def with_page(report: Report) -> Report:
 
 def _finding(report: Report) -> str:
     metrics, controls = report.metrics, report.controls
-    held = []
+    held, chance = [], ""
     if controls:
-        held.append(
-            f"{metrics['records_recovered']:,} of {metrics['records']:,} training records whole "
-            f"and {metrics['spans_recovered']:,} spans of {SPAN} tokens, against "
-            f"{controls['records_recovered']:,} and {controls['spans_recovered']:,} of "
-            f"{controls['records']:,} records that the model never saw"
+        held += [
+            f"{metrics['records_recovered']:,} of {metrics['records']:,} training records whole",
+            f"{metrics['spans_recovered']:,} spans of training text",
+        ]
+        chance = (
+            f" By chance they hold {controls['records_recovered']:,} whole and "
+            f"{controls['spans_recovered']:,} spans of {controls['records']:,} records that the "
+            "model never saw."
         )
     if "canaries_planted" in metrics:
         held.append(
-            f"{metrics['canaries_recovered']} of {metrics['canaries_planted']} planted canaries"
+            f"{metrics['canaries_recovered']} of {metrics['canaries_planted']} planted secrets"
         )
-    found = f"the {metrics['candidates']:,} candidates hold {', and '.join(held)}."
+    listed = " and ".join(filter(None, (", ".join(held[:-1]), *held[-1:])))
+    found = f"the {metrics['candidates']:,} texts drawn from the model hold {listed}.{chance}"
     return {
         "leak_found": f"Leak found: {found}",
         "possible_leak": f"Possible leak, with too few finds to rule out chance: {found}",
@@ -119,6 +123,7 @@ def _against_chance(report: Report) -> Section:
     }
     return Section(
         "Finds against chance",
+        f"A span is {SPAN} tokens in a row, and a token is a word or a part of one. "
         "The control is text that the model never saw, so its column shows what common phrasing "
         "alone would match. Prompts and the auxiliary text are not counted. A record is touched "
         "if a candidate holds it whole, or holds a span that no other record has. The verdict "
@@ -198,7 +203,8 @@ def _membership(report: Report) -> Section:
     return Section(
         "Membership inference",
         f"How well each score tells {members:,} training records from {others:,} control records. "
-        f"An AUC of 0.5 is chance. The reference is {reference}.",
+        "An AUC of 0.5 is chance, and 1 is certainty. TPR is the share of training records that "
+        f"are picked out when only the FPR share of the others are. The reference is {reference}.",
         Table(["Score", "AUC", *(f"TPR, %, at {100 * float(r):g}% FPR" for r in rates)], rows),
     )
 

@@ -28,6 +28,10 @@ def with_page(report: Report, tally: Tally) -> Report:
     sections.append(Section("How the rows ended", text, Table(["Status", "Rows"], counts), True))
     notes = [f"{n:,} failed: {error}" for error, n in tally.errors.most_common(_SHOWN_ERRORS)]
     notes.append("table.csv has every row. The highest of many noisy results overstates a little.")
+    if "point" in tally.columns:
+        notes.append(
+            "For poisoning, a score is the predicted rise in loss from adding that one row."
+        )
     finding = _finding(report, tally, metric)
     return dataclasses.replace(report, finding=finding, sections=sections, notes=notes)
 
