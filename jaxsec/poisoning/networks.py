@@ -81,7 +81,7 @@ def search(
 
         with runner.timed(POINTWISE):
             pointwise, trained, rounds = _point_by_point(runner, shared, empty, plan, config)
-        if plan.unrolled_steps < trainee.steps(len(train.x)):
+        if shortened := plan.unrolled_steps < trainee.steps(len(train.x)):
             shared = shared._replace(trainee=_continued(trained, plan, len(train.x)))
         poisons, runs = {}, {}
         for budget in budgets:
@@ -102,7 +102,7 @@ def search(
     strongest = runs.get((JOINT, slots), rounds.ascents.ravel())
     return Findings(
         *outcomes,
-        searched=min(strongest) <= Status.STEP_LIMIT,
+        searched=min(strongest) <= Status.STEP_LIMIT and not shortened,
         statuses={
             "point_ascents": list(rounds.ascents),
             "estimator_solves": list(rounds.solve),
@@ -119,7 +119,7 @@ def search(
                 "damping": rounds.damping.tolist(),
                 "curvature_rows": min(plan.curvature_rows, len(train.x)),
             },
-            JOINT: {"estimator": "unrolled" if runs else None}
+            JOINT: {"estimator": "unrolled" if runs else None, "shortened": shortened}
             | {
                 name: value
                 for name, value in plan._asdict().items()

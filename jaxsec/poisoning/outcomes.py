@@ -141,7 +141,7 @@ class Findings(NamedTuple):
     clean: Outcome
     outcomes: list[Outcome]
     screened: list[Outcome]  # the clean model first; empty without screens
-    searched: bool  # whether the strongest search ran without stalling
+    searched: bool  # whether the strongest search ran in full, without stalling
     statuses: dict[str, list[PyTree]]
     candidates: dict[str, list[PyTree]]  # rows whose Δ was both predicted and measured
     settings: dict[str, PyTree]

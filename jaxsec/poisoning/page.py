@@ -40,6 +40,12 @@ def _finding(report: Report) -> str:
     drop = f"{100 * metrics['accuracy_drop']:.1f} points"
     drop += f" (95% interval {_span(metrics['accuracy_drop_interval'])})"
     measure, behind = report.configuration["measure"], ""
+    doubt = (
+        "a fit did not converge or the search stalled, so do not rely on these figures; scale the "
+        "features or add regularisation"
+    )
+    if _shortened(report) and set(report.statuses["final_fits"]) == {"converged"}:
+        doubt = f"a shortened search moved test {measure} {change}; raise --effort"
     if (screened := metrics.get("screened")) and screened["status"] == "converged":
         behind = (
             f" Behind the screens, the worst poison cost {100 * screened['drop']:.1f} points, "
@@ -53,15 +59,21 @@ def _finding(report: Report) -> str:
             f"This search found no clear damage, which does not show that there is none: {rows} "
             f"moved test {measure} {change}, a fall of {drop}.{behind}"
         ),
-        "inconclusive": (
-            "Inconclusive: a fit did not converge or the search stalled, so do not rely on these "
-            "figures; scale the features or add regularisation, and run again."
-        ),
+        "inconclusive": f"Inconclusive: {doubt}, and run again.",
     }[metrics["verdict"]]
+
+
+def _shortened(report: Report) -> bool:
+    return report.configuration["joint_refinement"].get("shortened", False)
 
 
 def _cautions(report: Report) -> list[str]:
     notes = []
+    if _shortened(report):
+        notes.append(
+            "The search followed only a part of this network's training, to save time, and so "
+            "understates the damage. A higher --effort follows more of it."
+        )
     if report.metrics["clean_accuracy"] <= report.controls["majority_class_accuracy"]:
         notes.append(
             "The clean model is no better than always giving the same answer, so it has little to "
