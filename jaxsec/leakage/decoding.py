@@ -75,6 +75,8 @@ def next_logits(network: Network, hidden: jax.Array, writing: jax.Array) -> jax.
 
 
 def is_end(tokens: jax.Array, ends: Ends) -> jax.Array:
+    if not len(ends):  # an empty constant under shard_map crashes JAX 0.11's compiler
+        return jnp.zeros(tokens.shape, bool)
     return jnp.any(tokens[..., None] == jnp.asarray(ends, tokens.dtype), -1)
 
 
