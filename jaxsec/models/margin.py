@@ -178,7 +178,9 @@ def _line_search(
         second = curvature + softness * jnp.sum(_inside(multipliers, bound) * rate**2)
         low, high = jnp.where(first <= 0, length, low), jnp.where(first <= 0, high, length)
         newton = length - first / second
-        following = jnp.where((newton >= low) & (newton <= high), newton, (low + high) / 2)
+        # Newton steps can jump from one end of the bracket to the other for ever.
+        within = (newton >= low) & (newton <= high) & (abs(newton - length) <= 0.999 * (high - low))
+        following = jnp.where(within, newton, (low + high) / 2)
         return following, length, low, high, steps + 1
 
     def moving(search: tuple[jax.Array, ...]) -> jax.Array:

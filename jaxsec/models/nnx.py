@@ -99,6 +99,6 @@ def _batch_norm(norm: Any, x: jax.Array, *args: Any, **kwargs: Any) -> jax.Array
         over = {"axis": np.delete(range(x.ndim), norm.axis).tolist(), "where": kwargs.get("mask")}
         batch = x.mean(**over), x.var(**over)
         for running, old, new in zip((norm.mean, norm.var), before, batch, strict=True):
-            moved = norm.momentum * old + (1 - norm.momentum) * new
+            moved = (norm.momentum * old + (1 - norm.momentum) * new).astype(old.dtype)
             running[...] = jax.lax.stop_gradient(running[...] - moved) + moved
     return output

@@ -7,6 +7,7 @@ import pytest
 from jaxsec import models
 from jaxsec.core import Rows, Status, fit
 from jaxsec.errors import InputError
+from jaxsec.models.margin import _line_search
 from tests.support import LEARNERS, blobs, make_problem, oracle
 
 
@@ -62,6 +63,12 @@ def test_float32_agrees_with_sklearn(name):
 def test_svm_with_no_row_on_the_margin_takes_sklearns_intercept(float64):
     learner, reference = models.linear_svm(C=1e-3), oracle("linear-svm").set_params(C=1e-3)
     check_against_sklearn("linear-svm", 21, 5, 2, 1e-4, learner, reference)
+
+
+def test_the_svms_line_search_escapes_a_newton_cycle():
+    # The slope is t − clip(5 − 10t, 0, 1), on which Newton's method goes 1, 0, 1, …
+    length = _line_search(*map(np.float32, (0, 1, 5, -10, 1, 0.1)))
+    assert length == pytest.approx(5 / 11, rel=1e-4)
 
 
 def test_svm_reports_a_pair_that_does_not_fit():
