@@ -47,20 +47,33 @@ def _convolution(x: jax.Array, kernel: jax.Array, options: dict[str, Any]) -> ja
     """Any two-dimensional convolution, as a channels-last one between transposes."""
     (x_batch, x_channel, *x_space), (k_out, k_in, *k_space), out = options["dimension_numbers"]
     x, kernel = x.transpose(x_batch, *x_space, x_channel), kernel.transpose(*k_space, k_in, k_out)
+    ungrouped = options["feature_group_count"] == options["batch_group_count"] == 1
+    tiny = x.shape[1] * x.shape[2] < kernel.shape[0] * kernel.shape[1] <= _LARGEST_WINDOW
     ordinary = (
         tuple(options["padding"]) == ((1, 1), (1, 1))
         and {*options["window_strides"], *options["lhs_dilation"], *options["rhs_dilation"]} == {1}
-        and options["feature_group_count"] == options["batch_group_count"] == 1
+        and ungrouped
         and x.dtype in (jnp.float32, jnp.float64)
     )
     wide = min(kernel.shape[2:]) >= _WINOGRAD_CHANNELS and min(x.shape[1:3]) >= 4
     if ordinary and wide and kernel.shape[:2] == (3, 3):
         result = _winograd(x, kernel)
+    elif tiny and ungrouped and set(options["rhs_dilation"]) == {1}:
+        result = _by_patches(x, kernel, options)
     else:
         options = options | {"dimension_numbers": _CHANNELS_LAST}
         plain = functools.partial(lax.conv_general_dilated, **options)
         result = _with_fast_gradient(plain)(x, kernel)
     return result.transpose(np.argsort([out[0], *out[2:], out[1]]))
+
+
+def _by_patches(x: jax.Array, kernel: jax.Array, options: dict[str, Any]) -> jax.Array:
+    """One product. Given an image smaller than the kernel, XLA swaps the two onto a slow path."""
+    edges = zip(options["padding"], options["lhs_dilation"], strict=True)
+    spread = [(0, 0, 0), *((low, high, gap - 1) for (low, high), gap in edges), (0, 0, 0)]
+    x = lax.pad(x, jnp.zeros((), x.dtype), spread)
+    taps = _taps(x, (1, *kernel.shape[:2], 1), (1, *options["window_strides"], 1), 0)
+    return jnp.concatenate(taps, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])
 
 
 def _with_fast_gradient(plain: Callable[..., jax.Array]) -> Callable[..., jax.Array]:

@@ -31,6 +31,12 @@ CASES = {
     "winograd, ragged": (conv(), (2, 7, 5, 17), (3, 3, 17, 16)),
     "channels first": (conv(layout=None), (2, 16, 5, 6), (16, 16, 3, 3)),
     "strided": (conv((2, 3), "VALID"), (2, 9, 11, 3), (3, 2, 3, 4)),
+    "smaller than the kernel": (conv(), (2, 2, 2, 3), (3, 3, 3, 4)),
+    "tiny and spread": (
+        conv((2, 1), ((1, 2), (2, 1)), lhs_dilation=(2, 2)),
+        (2, 2, 3, 3),
+        (3, 3, 3, 4),
+    ),
     "dilated groups": (
         conv(rhs_dilation=(2, 1), feature_group_count=2),
         (2, 7, 6, 4),
