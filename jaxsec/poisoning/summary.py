@@ -13,7 +13,7 @@ from jaxsec.core.status import Status, counted
 from jaxsec.poisoning import page
 from jaxsec.poisoning.config import Config
 from jaxsec.poisoning.inputs import targets_of
-from jaxsec.poisoning.outcomes import CLEAN, FLIPPED, Findings, Outcome
+from jaxsec.poisoning.outcomes import CLEAN, FLIPPED, JOINT, Findings, Outcome
 from jaxsec.report.report import Report
 
 
@@ -27,9 +27,11 @@ def report(
     result, worst = _worst(results, findings.outcomes)
     candidates = findings.candidates
     verdict = _verdict(findings, worst, result)
+    # A shortened search may find a small fall where a full one would find a large one.
+    can_gate = verdict != "inconclusive" and not findings.settings[JOINT].get("shortened")
     metrics = {
         "verdict": verdict,
-        "damage": None if verdict == "inconclusive" else result["drop"],
+        "damage": result["drop"] if can_gate else None,
         "clean_accuracy": clean["accuracy"],
         "clean_accuracy_interval": clean["accuracy_interval"],
         "poisoned_accuracy": result["accuracy"],

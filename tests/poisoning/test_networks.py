@@ -138,6 +138,14 @@ def test_a_shortened_search_that_finds_nothing_is_inconclusive():
     assert report.finding.startswith("Inconclusive: a shortened") and not report.passes(0.5)
 
 
+def test_a_shortened_search_passes_no_gate_even_if_it_finds_damage():
+    x, y = blobs(150, 5, 2)
+    dataset = data.from_arrays(x + 3 * y[:, None], y)
+    config = poisoning.Config(budget="100%", effort=1e-3, seeds=6)
+    report = poisoning.evaluate(KEY, models.mlp(dataset), dataset, config, mesh=device_mesh(1))
+    assert report.metrics["verdict"] == "damage_found" and not report.passes(1.0)
+
+
 def test_regression_reports_r_squared_and_exports_real_target_values():
     x = np.random.default_rng(0).normal(size=(400, 4))
     y = np.round(50 + 10 * x[:, 0] - 5 * x[:, 1]).astype(int)
