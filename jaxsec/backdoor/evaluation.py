@@ -57,8 +57,7 @@ def evaluate(
     network = _as_network(model, config)
     if data.codec.is_table:
         raise InputError(f"{data.name} is a table; give images, or arrays in an .npz file.")
-    values = sum(split.x.size for split in (data.train, data.validation, data.test))
-    require_memory(12 * values, "The evaluation", "use fewer or smaller images")
+    require_memory(12 * data.size, "The evaluation", "use fewer or smaller images")
     plan_key, search_key = jax.random.split(key)
     plan = make_plan(
         np.random.default_rng(int(jax.random.bits(plan_key, (), "uint32"))), data, config

@@ -69,6 +69,11 @@ class Dataset:
     notes: tuple[str, ...] = ()
     drawn: tuple[str, ...] = ()  # the splits that were set aside from the training rows
 
+    @property
+    def size(self) -> int:
+        """How many feature values the three splits hold."""
+        return sum(split.x.size for split in (self.train, self.validation, self.test))
+
 
 def folded(name: str) -> str:
     """One form for spellings of a name that differ in case, spacing, width or accents' encoding."""

@@ -72,8 +72,7 @@ def search(
     plan = make_plan(learner, data, config, slots)
     with runner.timed("setup"):
         runner.progress("Preparing", 0, 1)
-        values = sum(split.x.size for split in (data.train, data.validation, data.test))
-        runner.require(_BYTES_A_VALUE * values, "The search", _CURE)
+        runner.require(_BYTES_A_VALUE * data.size, "The search", _CURE)
         splits = [rows_of(split, data) for split in (data.train, data.validation)]
         set_up = _set_up.lower(learner, *splits, slots).compile()
         runner.require(working_bytes(set_up), "The search", _CURE)

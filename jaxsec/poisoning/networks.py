@@ -65,9 +65,8 @@ def search(
         plan = make_plan(trainee, data, config)
         # Weights and optimiser state, at two levels of checkpoints.
         kept = 4 * math.sqrt(plan.unrolled_steps) + 8
-        values = sum(split.x.size for split in (data.train, data.validation, data.test))
         cure = "use a smaller network, fewer epochs or fewer rows"
-        runner.require(4 * (kept * plan.parameters + 3 * values), "Unrolling", cure)
+        runner.require(4 * (kept * plan.parameters + 3 * data.size), "Unrolling", cure)
         search_key, judge_key, start_key = jax.random.split(key, 3)
         train, validation, test = (
             rows_of(s, data) for s in (data.train, data.validation, data.test)

@@ -15,7 +15,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 import jaxsec
-from jaxsec.errors import InputError
+from jaxsec.errors import InputError, in_brief
 from jaxsec.report import folder as folders
 from jaxsec.report.blocks import Section
 from jaxsec.report.rows import Row, aligned, flat, read_csv
@@ -131,7 +131,7 @@ class Report:
             raise
         except (OSError, ValueError, LookupError, TypeError, AttributeError, BadZipFile) as e:
             raise InputError(
-                f"Cannot read {path} and its exports ({type(e).__name__}: {e}); give a folder "
+                f"Cannot read {path} and its exports ({in_brief(e)}); give a folder "
                 "that jaxsec wrote."
             ) from None
 
