@@ -10,7 +10,7 @@ import jax
 import psutil
 
 from benchmarks.measure import Result, compilation, machine_rates, repeated, share_of_machine, timed
-from jaxsec.core.memory import working_bytes
+from jaxsec.runtime.memory import working_bytes
 
 
 class Case(NamedTuple):

@@ -15,7 +15,7 @@ from jaxsec.backdoor.victims import LastLayer
 from jaxsec.core.dataset import Dataset, Export, Split
 from jaxsec.core.images import image_shape
 from jaxsec.core.network import Network
-from jaxsec.core.runner import Runner
+from jaxsec.runtime.runner import Runner
 
 _craft = jax.jit(craft, static_argnames=("feature_fn", "recipe", "mesh"))
 _refine = jax.jit(refine, static_argnames=("embed_fn", "mesh"))

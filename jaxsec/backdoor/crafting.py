@@ -13,14 +13,14 @@ from jax.typing import ArrayLike
 
 from jaxsec.backdoor.pairing import Pairing, greedy_pairing, optimal_pairing, repeat_to
 from jaxsec.core.ascent import ascend
-from jaxsec.core.fastpath import fast_gradients
+from jaxsec.core.cpu.fastpath import fast_gradients
+from jaxsec.core.cpu.rewriting import in_bfloat16
 from jaxsec.core.images import rows_at_once
 from jaxsec.core.mapping import map_points
 from jaxsec.core.network import FeatureFunction
 from jaxsec.core.numerics import PyTree, with_gradient
 from jaxsec.core.optimizers import decaying_sign
 from jaxsec.core.projections import project_box, project_linf_ball
-from jaxsec.core.rewriting import in_bfloat16
 from jaxsec.core.status import Status, first_status
 from jaxsec.errors import InputError
 

@@ -15,13 +15,13 @@ from jaxsec.backdoor.summary import MATCHED, REFINED, Findings, Judged, Outcome
 from jaxsec.backdoor.victims import LastLayer, Victim, Victims, from_scratch
 from jaxsec.core.dataset import Dataset
 from jaxsec.core.mapping import device_mesh
-from jaxsec.core.memory import require_memory
 from jaxsec.core.network import FeatureFunction, Network
 from jaxsec.core.numerics import PyTree
-from jaxsec.core.runner import Progress, Runner, running
 from jaxsec.core.status import Status
 from jaxsec.errors import InputError
 from jaxsec.report.report import Report
+from jaxsec.runtime.memory import require_memory
+from jaxsec.runtime.runner import Progress, Runner, running
 
 
 def evaluate(

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
+from jaxsec.core.newton import hessian_product, minimize
 from jaxsec.core.numerics import precise
 from jaxsec.core.solve import SolveInfo, solve
-from jaxsec.core.train import hessian_product, minimize
 
 _PRECONDITIONED_WIDTH = 2048
 

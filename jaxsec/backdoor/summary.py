@@ -14,10 +14,10 @@ from jaxsec.backdoor.plan import Plan, Setting
 from jaxsec.backdoor.victims import Victim
 from jaxsec.core.dataset import Dataset
 from jaxsec.core.network import Network
-from jaxsec.core.runner import Runner
 from jaxsec.core.statistics import Estimate, paired_difference, rate
 from jaxsec.core.status import Status, counted
 from jaxsec.report.report import Report
+from jaxsec.runtime.runner import Runner
 
 MATCHED, REFINED = "feature_matching", "refinement"
 _PRICE_OF_ACCURACY = 5  # in choosing a poison: points of lift for one of clean accuracy

@@ -13,9 +13,9 @@ from jaxsec.backdoor.plan import Plan
 from jaxsec.backdoor.training import Classifier, Schedule, fresh_classifier, train
 from jaxsec.core.images import rows_at_once
 from jaxsec.core.network import Network
-from jaxsec.core.runner import Runner
 from jaxsec.core.status import Status
 from jaxsec.errors import InputError
+from jaxsec.runtime.runner import Runner
 
 _BLOCK_CHUNKS = 8
 _LEAST_STEPS_FROM_SCRATCH = 400

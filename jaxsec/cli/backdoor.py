@@ -8,15 +8,15 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 from jaxsec.cli import inputs, runtime
-from jaxsec.cli.values import bounds, listed
 from jaxsec.errors import InputError
+from jaxsec.settings import bounds, listed
 
 if TYPE_CHECKING:
     from jax.sharding import Mesh
 
     from jaxsec.core import Network
-    from jaxsec.core.runner import Progress
     from jaxsec.report import Report
+    from jaxsec.runtime.runner import Progress
 
 
 def add_command(commands: Any) -> None:

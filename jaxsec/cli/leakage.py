@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from jax.sharding import Mesh
 
     from jaxsec.core.language import Corpus, LanguageModel
-    from jaxsec.core.runner import Progress
     from jaxsec.report import Report
+    from jaxsec.runtime.runner import Progress
 
 _TEXT_FLAGS = ("auxiliary", "training_text", "holdout_text", "canaries")
 

@@ -5,18 +5,18 @@ import dataclasses
 import functools
 from typing import TYPE_CHECKING, Any
 
-from jaxsec.cli import inputs, runtime
-from jaxsec.cli.values import bounds, listed
+from jaxsec.cli import inputs, runtime, tables
 from jaxsec.errors import InputError
+from jaxsec.settings import bounds, listed
 
 if TYPE_CHECKING:
     from jax.sharding import Mesh
 
     from jaxsec.core import Learner, PointSearch, Trainee
-    from jaxsec.core.runner import Progress
     from jaxsec.data import Dataset
     from jaxsec.poisoning import Config
     from jaxsec.report import Report
+    from jaxsec.runtime.runner import Progress
 
 _HYPERPARAMETERS = {
     "logistic": ("C",),
@@ -94,17 +94,7 @@ def add_command(commands: Any) -> None:
     add("--max-l2", type=float, metavar="R", help="distance from a real row, in feature ranges")
     add("--max-linf", type=float, metavar="R", help="the same limit on each feature alone")
 
-    add = parser.add_argument_group("tables; columns are named, or numbered from 0").add_argument
-    add("--label", default=-1, metavar="COLUMN", help="default: the last")
-    add("--ignore", **_COLUMNS, help="columns that the model does not see")
-    add("--keep", **_COLUMNS, help="columns to use although they look like identifiers")
-    add("--categorical", **_COLUMNS, help="columns of numbers that are categories")
-    add("--no-standardize", action="store_true", help="use numeric columns as given")
-    add(
-        "--header",
-        action=argparse.BooleanOptionalAction,
-        help="whether the first row names the columns (default: detect)",
-    )
+    tables.add_flags(parser)
 
     add = parser.add_argument_group("search").add_argument
     add("--effort", type=float, default=1.0, help="scales the amount of search (default 1)")
@@ -155,21 +145,14 @@ def point_search(flags: argparse.Namespace) -> "PointSearch":
 
 
 def _arguments(flags: argparse.Namespace) -> tuple["Learner | Trainee", "Dataset", "Config"]:
-    from jaxsec import data, poisoning
+    from jaxsec import poisoning
     from jaxsec.poisoning.screens import screens_named
 
     names = {field.name for field in dataclasses.fields(poisoning.Config)} & vars(flags).keys()
     given = {name: getattr(flags, name) for name in names}
     given["screens"] = flags.screens and screens_named(flags.screens, flags.screen_share)
     config = poisoning.Config(**given)
-    table = data.TableOptions(
-        label=flags.label,
-        ignore=tuple(flags.ignore),
-        keep=tuple(flags.keep),
-        categorical=tuple(flags.categorical),
-        standardize=not flags.no_standardize,
-        header=flags.header,
-    )
+    table = tables.options(flags)
     dataset = inputs.dataset(flags.data, table=table, seed=flags.seed, regression=flags.regression)
     return _model(flags, dataset), dataset, config
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from jaxsec.report import Report
 
 ABOVE_THRESHOLD, INCONCLUSIVE = 3, 4
+_GATES = {"fail_above": None, "fail_above_membership": "membership"}
 _DEFAULT_CPU_DEVICES, _MAX_CPU_DEVICES = 4, 256
 
 
@@ -35,7 +36,7 @@ def add_shared_flags(parser: argparse.ArgumentParser, *, seeded: bool = True) ->
         type=rate,
         metavar="RATE",
         help=f"exit with {ABOVE_THRESHOLD} if the damage is above this, such as 5%% or 0.05, and "
-        f"with {INCONCLUSIVE} if the run is inconclusive",
+        f"with {INCONCLUSIVE} unless the run is sound and the damage's whole interval is within it",
     )
     group.add_argument("--devices", type=int, metavar="N", help="how many to use (default: all)")
     group.add_argument("--no-cache", action="store_true", help="keep no compilation cache")
@@ -155,11 +156,11 @@ def announce(report: "Report", flags: argparse.Namespace) -> int:
     show(report, Console())
     print(f"Report: {printable(str(Path(flags.out) / 'report.html'))}")
     gc.freeze()  # spares the interpreter a last, slow collection as it exits
-    if flags.fail_above is None:
-        return 0
-    if (damage := report.damage) is None:
-        print("Failed: the run is inconclusive.")
-        return INCONCLUSIVE
-    passed = report.passes(flags.fail_above)
-    print(f"{'Passed' if passed else 'Failed'}: damage {damage:.2%}, limit {flags.fail_above:.2%}.")
-    return 0 if passed else ABOVE_THRESHOLD
+    limits = {harm: getattr(flags, flag, None) for flag, harm in _GATES.items()}
+    decisions = [report.gate(limit, harm) for harm, limit in limits.items() if limit is not None]
+    for decision in decisions:
+        print(printable(decision.line))
+    outcomes = {decision.outcome for decision in decisions}
+    if "failed" in outcomes:
+        return ABOVE_THRESHOLD
+    return INCONCLUSIVE if "inconclusive" in outcomes else 0

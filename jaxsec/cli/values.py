@@ -3,18 +3,6 @@
 import argparse
 
 
-def listed(text: str) -> list[str]:
-    return text.split(",")
-
-
-def bounds(text: str) -> tuple[float, float]:
-    try:
-        low, high = map(float, text.split(","))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not two numbers such as 0,1") from None
-    return low, high
-
-
 def seed(text: str) -> int:
     if not 0 <= int(text) < 2**32:
         raise argparse.ArgumentTypeError(f"give a whole number from 0 to {2**32 - 1}")

@@ -1,18 +1,18 @@
 """Pure kernels that every evaluation shares."""
 
 from jaxsec.core.ascent import AscentInfo, ascend
+from jaxsec.core.cpu.fastpath import fast_gradients
+from jaxsec.core.cpu.rewriting import in_bfloat16
 from jaxsec.core.descent import DescentInfo, Training, descend, shuffled_batches
-from jaxsec.core.fastpath import fast_gradients
 from jaxsec.core.learner import Learner, Model, Problem, Rows, fit, prepare
 from jaxsec.core.mapping import device_mesh, map_points
 from jaxsec.core.network import Network
+from jaxsec.core.newton import minimize
 from jaxsec.core.optimizers import decaying_sign, normalized_momentum
 from jaxsec.core.points import PointSearch
 from jaxsec.core.projections import project_box, project_l2_ball, project_linf_ball, project_simplex
-from jaxsec.core.rewriting import in_bfloat16
 from jaxsec.core.solve import SolveInfo, solve
 from jaxsec.core.status import Status
-from jaxsec.core.train import minimize
 from jaxsec.core.trainee import Trainee
 
 __all__ = [

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import jax
 
-from jaxsec.core.fastpath import fast_gradients
+from jaxsec.core.cpu.fastpath import fast_gradients
 from jaxsec.core.numerics import PyTree
 
 FeatureFunction = Callable[[PyTree, jax.Array], jax.Array]

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from jaxsec.core.dataset import Dataset, Export, Split
 from jaxsec.core.images import channels_last, image_shape
-from jaxsec.core.memory import require_memory
 from jaxsec.data import copies
 from jaxsec.data.labels import (
     as_labels,
@@ -22,6 +21,7 @@ from jaxsec.data.labels import (
     in_form_of,
 )
 from jaxsec.errors import InputError
+from jaxsec.runtime.memory import require_memory
 
 MAX_VALUES = 500_000_000
 """The most numbers in one data set: 4 GB in float64."""

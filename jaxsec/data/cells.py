@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsec.core.memory import require_memory
 from jaxsec.data.columns import is_missing, looks_numeric
 from jaxsec.errors import InputError
+from jaxsec.runtime.memory import require_memory
 
 MAX_BYTES = 1_000_000_000
 MAX_CELLS = 50_000_000

@@ -13,9 +13,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from jaxsec.core.dataset import Dataset
-from jaxsec.core.memory import require_memory
 from jaxsec.data.arrays import MAX_VALUES, from_arrays
 from jaxsec.errors import InputError
+from jaxsec.runtime.memory import require_memory
 
 _SPLIT_NAMES = {
     "train": ("train", "training"),

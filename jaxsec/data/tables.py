@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from jaxsec.core.dataset import Dataset, Export, Split, folded
-from jaxsec.core.memory import require_memory
 from jaxsec.data import copies
 from jaxsec.data.arrays import MAX_VALUES
 from jaxsec.data.cells import Cells, inert, read_cells
@@ -25,6 +24,7 @@ from jaxsec.data.columns import (
 )
 from jaxsec.data.labels import class_indices, describe_splits, draw_splits, find_classes
 from jaxsec.errors import InputError
+from jaxsec.runtime.memory import require_memory
 
 
 @dataclasses.dataclass(frozen=True)

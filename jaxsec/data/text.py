@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxsec.core.language import Canary, Corpus
-from jaxsec.core.memory import require_memory
 from jaxsec.errors import InputError
+from jaxsec.runtime.memory import require_memory
 
 MAX_BYTES = 200_000_000
 _JSON_LINES = (".jsonl", ".ndjson")

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jaxsec.core.language import Network, Tokenizer
-from jaxsec.core.runner import Runner
 from jaxsec.leakage.batches import read_all
 from jaxsec.leakage.config import Config
 from jaxsec.leakage.plan import Plan
 from jaxsec.leakage.reading import Reading
 from jaxsec.leakage.texts import Tokens
+from jaxsec.runtime.runner import Runner
 
 
 class Framing(NamedTuple):

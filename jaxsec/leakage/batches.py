@@ -10,10 +10,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxsec.core.language import Network
 from jaxsec.core.numerics import PyTree, take
-from jaxsec.core.runner import Runner
 from jaxsec.leakage.plan import Plan
 from jaxsec.leakage.reading import Reading, read
 from jaxsec.leakage.texts import Texts
+from jaxsec.runtime.runner import Runner
 
 _LOGITS_AT_ONCE = 2**25
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxsec.core.newton import minimize
 from jaxsec.core.solve import SolveInfo
-from jaxsec.core.train import minimize
 from jaxsec.leakage.scores import Features
 
 Kind = Literal["fit", "state"]

@@ -7,8 +7,6 @@ from jax.sharding import Mesh
 
 from jaxsec.core.language import Corpus, LanguageModel
 from jaxsec.core.mapping import device_mesh
-from jaxsec.core.memory import require_memory
-from jaxsec.core.runner import Progress, running
 from jaxsec.errors import InputError
 from jaxsec.leakage import summary
 from jaxsec.leakage.audit import Audit, end_tokens
@@ -23,6 +21,8 @@ from jaxsec.leakage.search import search_ngrams, search_openings
 from jaxsec.leakage.surrogates import Taught, teach_classifiers
 from jaxsec.leakage.verification import infer_membership, measure_canaries
 from jaxsec.report.report import Report
+from jaxsec.runtime.memory import require_memory
+from jaxsec.runtime.runner import Progress, running
 
 
 def evaluate(

@@ -11,7 +11,7 @@ from jaxsec.core.dataset import Dataset
 from jaxsec.core.images import channels_last, image_shape
 from jaxsec.core.network import Network
 from jaxsec.errors import InputError
-from jaxsec.models.linen import from_linen
+from jaxsec.models.adapters.linen import from_linen
 
 _GRID = 4  # larger pictures are averaged down to this before the feature layer
 

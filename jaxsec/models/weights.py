@@ -9,8 +9,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from jaxsec.core.memory import require_memory
 from jaxsec.errors import InputError
+from jaxsec.runtime.memory import require_memory
 
 _WEIGHTS = "model.safetensors"
 _INDEX = f"{_WEIGHTS}.index.json"

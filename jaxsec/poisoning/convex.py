@@ -10,9 +10,7 @@ import numpy as np
 
 from jaxsec.core.dataset import Dataset
 from jaxsec.core.learner import Learner, Problem, Rows, fit, prepare
-from jaxsec.core.memory import working_bytes
 from jaxsec.core.numerics import PyTree, concatenate, to_float32
-from jaxsec.core.runner import Runner
 from jaxsec.core.status import Status
 from jaxsec.errors import InputError
 from jaxsec.poisoning.config import Config
@@ -43,6 +41,8 @@ from jaxsec.poisoning.portfolio import (
     run_job,
 )
 from jaxsec.poisoning.rounds import RoundInfo, RoundState, run_round, start_rounds
+from jaxsec.runtime.memory import working_bytes
+from jaxsec.runtime.runner import Runner
 
 _ROUNDS_STAGE = "Searching point by point"
 _BYTES_A_VALUE, _CURE = 40, "use fewer rows or features"

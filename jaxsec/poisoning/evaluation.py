@@ -7,12 +7,12 @@ from jaxsec.core.dataset import Dataset
 from jaxsec.core.learner import Learner
 from jaxsec.core.mapping import device_mesh
 from jaxsec.core.network import Network
-from jaxsec.core.runner import Progress, running
 from jaxsec.core.trainee import Trainee
 from jaxsec.poisoning import convex, networks, summary
 from jaxsec.poisoning.config import Config
 from jaxsec.poisoning.inputs import constraints_of
 from jaxsec.report.report import Report
+from jaxsec.runtime.runner import Progress, running
 
 
 def evaluate(

@@ -12,7 +12,6 @@ from jaxsec.core.dataset import Dataset
 from jaxsec.core.learner import Rows
 from jaxsec.core.mapping import map_points
 from jaxsec.core.numerics import PyTree, concatenate, take, to_float32
-from jaxsec.core.runner import Runner
 from jaxsec.core.status import Status
 from jaxsec.core.trainee import Trainee
 from jaxsec.poisoning.config import Config
@@ -37,6 +36,7 @@ from jaxsec.poisoning.portfolio import LabelSplit, confusion_of, label_splits
 from jaxsec.poisoning.screens import Screens
 from jaxsec.poisoning.search import AscentSettings, ascend_point
 from jaxsec.poisoning.unrolled import UnrolledInfo, refine_unrolled
+from jaxsec.runtime.runner import Runner
 
 _STEP_SIZE, _STEPS_AT_ONCE = 0.15, 12
 _flip_labels, _flip_targets = jax.jit(flip_labels), jax.jit(flip_targets)

@@ -11,12 +11,12 @@ import numpy as np
 from jaxsec.core.dataset import Dataset, Export
 from jaxsec.core.learner import Rows
 from jaxsec.core.numerics import PyTree, concatenate, precise
-from jaxsec.core.runner import Runner
 from jaxsec.core.status import Status
 from jaxsec.poisoning.constraints import Constraints
 from jaxsec.poisoning.inputs import labels_of
 from jaxsec.poisoning.poison import Poison
 from jaxsec.poisoning.screens import Screens
+from jaxsec.runtime.runner import Runner
 
 CLEAN, FLIPPED, POINTWISE = "clean", "flipped_labels", "point_by_point"
 JOINT, EVASIVE = "joint_refinement", "inside_the_screens"

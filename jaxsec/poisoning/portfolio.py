@@ -8,13 +8,13 @@ import numpy as np
 
 from jaxsec.core.dataset import Dataset
 from jaxsec.core.learner import Problem
-from jaxsec.core.runner import Runner
 from jaxsec.core.statistics import paired_difference
 from jaxsec.poisoning.constraints import Constraints
 from jaxsec.poisoning.joint import RefineInfo, refine
 from jaxsec.poisoning.plan import PILOTS, TEMPERATURES, JointPlan
 from jaxsec.poisoning.poison import Poison
 from jaxsec.poisoning.screens import Screens
+from jaxsec.runtime.runner import Runner
 
 _TWO_CLASS_SHARES = (0.45, 0.55, 0.35, 0.65, 0.2, 0.8, 0.0, 1.0)
 

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from jaxsec.core.dataset import Dataset, Split
-from jaxsec.core.runner import Runner
 from jaxsec.core.statistics import over_seeds, paired_difference, rate
 from jaxsec.core.status import Status, counted
 from jaxsec.poisoning import page
@@ -15,6 +14,7 @@ from jaxsec.poisoning.config import Config
 from jaxsec.poisoning.inputs import targets_of
 from jaxsec.poisoning.outcomes import CLEAN, FLIPPED, JOINT, Findings, Outcome
 from jaxsec.report.report import Report
+from jaxsec.runtime.runner import Runner
 
 
 def report(

@@ -18,6 +18,7 @@ import jaxsec
 from jaxsec.errors import InputError, in_brief
 from jaxsec.report import folder as folders
 from jaxsec.report.blocks import Section
+from jaxsec.report.gate import Decision, Evidence
 from jaxsec.report.rows import Row, aligned, flat, read_csv
 
 FORMAT_VERSION = 1
@@ -80,9 +81,17 @@ class Report:
         """The headline as a fraction, where higher is worse; None if the run cannot say."""
         return self.metrics.get("damage")
 
-    def passes(self, limit: float) -> bool:
-        """Whether the damage found is at most `limit`. An inconclusive run never passes."""
-        return self.damage is not None and self.damage <= limit
+    def gate(self, limit: float, harm: str | None = None) -> Decision:
+        """The release gate's outcome at `limit`, and its reason in a line.
+
+        `harm` names a harm that has a gate of its own, such as leakage's `"membership"`.
+        """
+        figures = self.metrics if harm is None else self.metrics.get(harm) or {}
+        return Evidence.from_metrics(figures).decide(limit, harm or "damage")
+
+    def passes(self, limit: float, harm: str | None = None) -> bool:
+        """Whether the run is sound, and the whole of the damage's interval is within `limit`."""
+        return self.gate(limit, harm).outcome == "passed"
 
     def rows(self) -> list[Row]:
         """A flat row for each method and setting, or each row of a sweep, with the same keys."""

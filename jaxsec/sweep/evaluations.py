@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxsec.core.runner import Progress
 from jaxsec.errors import in_brief
 from jaxsec.report import Report
 from jaxsec.report.rows import flat
+from jaxsec.runtime.runner import Progress
 from jaxsec.sweep import summary
 from jaxsec.sweep.grid import Cell, Grid, cells
 from jaxsec.sweep.identity import digest

@@ -14,10 +14,10 @@ from jax.sharding import Mesh
 from jaxsec.core.mapping import DEFAULT_CHUNK_SIZE, device_mesh, map_points
 from jaxsec.core.numerics import PyTree
 from jaxsec.core.points import PointSearch
-from jaxsec.core.runner import Progress
 from jaxsec.core.status import Status
 from jaxsec.errors import InputError
 from jaxsec.report import Report
+from jaxsec.runtime.runner import Progress
 from jaxsec.sweep import summary
 from jaxsec.sweep.evaluations import failure
 from jaxsec.sweep.grid import Grid, cells

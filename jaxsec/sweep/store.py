@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxsec.core.runner import Progress
 from jaxsec.errors import InputError
 from jaxsec.report import folder
+from jaxsec.runtime.runner import Progress
 
 FORMAT_VERSION = 1
 Columns = dict[str, np.ndarray]

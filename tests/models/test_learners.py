@@ -7,7 +7,7 @@ import pytest
 from jaxsec import models
 from jaxsec.core import Rows, Status, fit
 from jaxsec.errors import InputError
-from jaxsec.models.margin import _line_search
+from jaxsec.models.convex.margin import _line_search
 from tests.support import LEARNERS, blobs, make_problem, oracle
 
 

@@ -12,7 +12,7 @@ from flax import nnx
 
 from jaxsec.core.network import Activations, Network
 from jaxsec.core.numerics import PyTree
-from jaxsec.models.layers import Call, activations, mode_flags
+from jaxsec.models.adapters.layers import Call, activations, mode_flags
 
 _PARTS = nnx.Param, nnx.RngKey, nnx.RngCount, ...
 

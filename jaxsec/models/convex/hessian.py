@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxsec.models.factors import Factor, factorize, solve_small
+from jaxsec.models.convex.factors import Factor, factorize, solve_small
 
 
 class Affine(NamedTuple):

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsec.core.learner import Cost, Model, Problem, Rows
+from jaxsec.core.newton import hessian_product, minimize
 from jaxsec.core.numerics import PyTree, dot, epsilon, zeros_like
 from jaxsec.core.solve import SolveInfo, solve
-from jaxsec.core.train import hessian_product, minimize
 from jaxsec.errors import InputError
 
 _TRACKING_RTOL = 1e-4

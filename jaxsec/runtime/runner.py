@@ -14,8 +14,8 @@ import threadpoolctl
 from jax.sharding import Mesh
 
 from jaxsec.core.mapping import map_points
-from jaxsec.core.memory import require_memory, working_bytes
 from jaxsec.core.numerics import PyTree, take
+from jaxsec.runtime.memory import require_memory, working_bytes
 
 Kernel = Callable[[PyTree, PyTree], PyTree]
 Progress = Callable[[str, int, int], None]

@@ -15,9 +15,9 @@ from jaxsec.core.numerics import PyTree, concatenate
 from jaxsec.core.solve import SolveInfo, direct_info, worst
 from jaxsec.core.status import Status
 from jaxsec.errors import InputError
-from jaxsec.models.checks import positive
-from jaxsec.models.gram import DualGram, PrimalGram, System
-from jaxsec.models.margin import Duel, Separator, separate, solve_margin, with_intercept
+from jaxsec.models.convex.checks import positive
+from jaxsec.models.convex.gram import DualGram, PrimalGram, System
+from jaxsec.models.convex.margin import Duel, Separator, separate, solve_margin, with_intercept
 
 MAX_CLASSES = 50
 MAX_KERNEL_ROWS = 15_000

@@ -13,10 +13,10 @@ from jaxsec.core.learner import Cost, Model, Problem, Rows
 from jaxsec.core.numerics import add_scaled, concatenate, epsilon, take, zeros_like
 from jaxsec.core.solve import SolveInfo, direct_info, solve
 from jaxsec.errors import InputError
-from jaxsec.models.checks import positive
-from jaxsec.models.factors import solve_small
-from jaxsec.models.hessian import Affine, Hessian, dual_hessian, primal_hessian
-from jaxsec.models.smooth import Smooth, cross_entropy
+from jaxsec.models.convex.checks import positive
+from jaxsec.models.convex.factors import solve_small
+from jaxsec.models.convex.hessian import Affine, Hessian, dual_hessian, primal_hessian
+from jaxsec.models.convex.smooth import Smooth, cross_entropy
 
 MAX_DENSE_SIZE = 4096
 """The widest Hessian that is ever factorised whole."""

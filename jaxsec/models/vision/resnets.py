@@ -16,7 +16,7 @@ from jaxsec.core.images import channels_last, image_shape
 from jaxsec.core.network import Network
 from jaxsec.errors import InputError
 from jaxsec.models import weights
-from jaxsec.models.linen import from_linen
+from jaxsec.models.adapters.linen import from_linen
 
 _ARCHITECTURES = re.compile(r"(wide_)?resnet(18|26|34|50|101|152|200)(_2)?")
 _NORM_NAMES = {

@@ -9,7 +9,7 @@ from flax import linen as nn
 
 from jaxsec.core.network import Activations, Network
 from jaxsec.core.numerics import PyTree
-from jaxsec.models.layers import Call, activations, mode_flags
+from jaxsec.models.adapters.layers import Call, activations, mode_flags
 
 _MODE_FIELDS = {nn.Dropout: "deterministic", nn.BatchNorm: "use_running_average"}
 

@@ -15,7 +15,7 @@ from jaxsec.core.network import Network
 from jaxsec.core.numerics import PyTree
 from jaxsec.core.solve import SolveInfo
 from jaxsec.errors import InputError
-from jaxsec.models.linear import logistic
+from jaxsec.models.convex.linear import logistic
 
 
 @jax.tree_util.register_dataclass

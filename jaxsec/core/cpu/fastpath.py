@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsec.core import winograd
-from jaxsec.core.rewriting import rewritten
+from jaxsec.core.cpu import winograd
+from jaxsec.core.cpu.rewriting import rewritten
 
 _CHANNELS_LAST = ("NHWC", "HWIO", "NHWC")
 _WINOGRAD_CHANNELS = 16  # with fewer, the transforms cost more than they save

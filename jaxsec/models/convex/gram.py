@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxsec.models.factors import Factor, factorize
+from jaxsec.models.convex.factors import Factor, factorize
 
 _SMALLEST_GATHER = 96
 

@@ -11,8 +11,8 @@ from flax import linen, nnx
 from jaxsec.core.dataset import Dataset
 from jaxsec.core.network import Network
 from jaxsec.errors import InputError
-from jaxsec.models.linen import from_linen
-from jaxsec.models.nnx import from_nnx
+from jaxsec.models.adapters.linen import from_linen
+from jaxsec.models.adapters.nnx import from_nnx
 
 
 def from_factory(name: str, data: Dataset, *, layer: str | None = None) -> Network:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxsec.core.numerics import epsilon, where
 from jaxsec.core.solve import SolveInfo
 from jaxsec.core.status import Status, first_status
-from jaxsec.models.gram import Gram, PrimalGram
+from jaxsec.models.convex.gram import Gram, PrimalGram
 
 _SOFTNESS = 0.1  # times 1/C: the width, in margin, of the band where the hinge is rounded
 _SHRINK = 0.1

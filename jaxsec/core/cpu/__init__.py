@@ -1,0 +1,1 @@
+"""The fast path: operations rewritten for a CPU."""

@@ -1,0 +1,13 @@
+from .adapters.factories import from_factory as from_factory
+from .adapters.linen import from_linen as from_linen
+from .adapters.nnx import from_nnx as from_nnx
+from .convex.backbone import frozen_backbone as frozen_backbone
+from .convex.linear import logistic as logistic
+from .convex.linear import ridge as ridge
+from .convex.smooth import cross_entropy as cross_entropy
+from .convex.smooth import differentiable as differentiable
+from .convex.svm import linear_svm as linear_svm
+from .convex.svm import rbf_svm as rbf_svm
+from .networks import cnn as cnn
+from .networks import mlp as mlp
+from .vision.resnets import resnet as resnet

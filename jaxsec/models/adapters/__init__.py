@@ -1,0 +1,1 @@
+"""Thin layers that turn a framework's model into a `Network`."""

@@ -1,0 +1,1 @@
+"""Convex learners, which can be refitted exactly."""

@@ -1,0 +1,1 @@
+"""Host-side running of kernels: batches, devices and memory."""
