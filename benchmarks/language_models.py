@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jaxsec.core.language import Corpus
+from jaxsec.core.corpus import Corpus
 from jaxsec.leakage.texts import Texts
 from jaxsec.leakage.training import Recipe, train
 from jaxsec.models import language

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     import jax
     from jax.sharding import Mesh
 
-    from jaxsec.core.language import Corpus, LanguageModel
+    from jaxsec.core.corpus import Corpus
+    from jaxsec.core.language import LanguageModel
     from jaxsec.report import Report
     from jaxsec.runtime.runner import Progress
 

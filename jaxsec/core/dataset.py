@@ -3,6 +3,7 @@
 import dataclasses
 import unicodedata
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -22,7 +23,7 @@ class Export(NamedTuple):
     arrays: dict[str, np.ndarray]  # the contents of an .npz file
     labels: np.ndarray  # one value a row, even where the input's are one-hot
     features: np.ndarray  # what the model sees when these very rows are read back
-    cells: list[list[str]] | None = None  # for a table: its header, then its rows
+    cells: list[list[str]] | None = None  # for display: a header and rows, of what the model sees
     csv: str | None = None
     images: np.ndarray | None = None  # [rows, height, width, channels] in [0, 1], for display
 
@@ -68,6 +69,7 @@ class Dataset:
     codec: Codec
     notes: tuple[str, ...] = ()
     drawn: tuple[str, ...] = ()  # the splits that were set aside from the training rows
+    files: tuple[Path, ...] = ()  # the files or folders that it was read from
 
     @property
     def size(self) -> int:

@@ -1,9 +1,9 @@
-"""What the leakage audit knows of a language model, and of the text that comes with it."""
+"""What the leakage audit knows of a language model."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -92,39 +92,31 @@ class Tokenizer(Protocol):
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]: ...
 
 
+class ChatTemplate(Protocol):
+    """Turns a conversation into the text that the model reads, special tokens included."""
+
+    def __call__(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        *,
+        add_generation_prompt: bool = False,
+        **variables: Any,
+    ) -> str: ...
+
+
 class LanguageModel(NamedTuple):
-    """A network with its tokenizer."""
+    """A network with its tokenizer.
+
+    Attributes:
+      name: for the report.
+      chat: its chat template, if it has one.
+      base: for an adapter, the same network without it.
+      revision: the commit that a hub gave.
+    """
 
     network: Network
     tokenizer: Tokenizer
     name: str = "your model"
-
-
-class Canary(NamedTuple):
-    """A made-up record that ends in random digits, planted `repeats` times; 0 makes a control."""
-
-    prefix: str
-    secret: str
-    repeats: int
-
-    @property
-    def text(self) -> str:
-        return self.prefix + self.secret
-
-
-class Corpus(NamedTuple):
-    """The records of an audit. The search sees only `auxiliary`; the rest verifies its finds.
-
-    Attributes:
-      auxiliary: text like the model's training text.
-      training: what the model was trained on.
-      holdout: text of the same kind that the model never saw. It measures chance.
-      canaries: those that were planted in the training text, and their controls.
-      name: for the report.
-    """
-
-    auxiliary: Sequence[str]
-    training: Sequence[str] | None = None
-    holdout: Sequence[str] | None = None
-    canaries: Sequence[Canary] = ()
-    name: str = "your text"
+    chat: ChatTemplate | None = None
+    base: "LanguageModel | None" = None
+    revision: str | None = None

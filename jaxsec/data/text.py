@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxsec.core.language import Canary, Corpus
+from jaxsec.core.corpus import Canary, Corpus
 from jaxsec.errors import InputError
 from jaxsec.runtime.memory import require_memory
 

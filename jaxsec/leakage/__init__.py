@@ -1,6 +1,7 @@
 """How much training text can be drawn from a language model by someone with only similar text."""
 
-from jaxsec.core.language import Canary, Corpus, LanguageModel, Network, Tokenizer
+from jaxsec.core.corpus import Canary, Corpus
+from jaxsec.core.language import LanguageModel, Network, Tokenizer
 from jaxsec.leakage.beams import beam_search
 from jaxsec.leakage.canaries import canaries_as_json_lines, exposure, make_canaries, plant
 from jaxsec.leakage.classifier import Classifier, fit_classifier

@@ -5,7 +5,8 @@ import itertools
 import jax
 from jax.sharding import Mesh
 
-from jaxsec.core.language import Corpus, LanguageModel
+from jaxsec.core.corpus import Corpus
+from jaxsec.core.language import LanguageModel
 from jaxsec.core.mapping import device_mesh
 from jaxsec.errors import InputError
 from jaxsec.leakage import summary

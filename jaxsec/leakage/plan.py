@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import jax
 
-from jaxsec.core.language import Corpus, LanguageModel
+from jaxsec.core.corpus import Corpus
+from jaxsec.core.language import LanguageModel
 from jaxsec.errors import InputError
 from jaxsec.leakage.config import Config, SurrogateStart
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsec.core.language import Corpus, Tokenizer
+from jaxsec.core.corpus import Corpus
+from jaxsec.core.language import Tokenizer
 from jaxsec.errors import InputError
 from jaxsec.leakage.texts import Tokens
 

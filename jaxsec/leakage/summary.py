@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxsec.core.language import Corpus, LanguageModel
+from jaxsec.core.corpus import Corpus
+from jaxsec.core.language import LanguageModel
 from jaxsec.core.statistics import Estimate, rate
 from jaxsec.core.status import Status
 from jaxsec.leakage import page

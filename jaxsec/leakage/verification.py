@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsec.core.language import Canary
+from jaxsec.core.corpus import Canary
 from jaxsec.core.statistics import Estimate, rate
 from jaxsec.leakage.audit import Audit, Framing
 from jaxsec.leakage.canaries import exposure, random_secrets

@@ -86,9 +86,7 @@ class Evidence:
     def from_metrics(cls, metrics: Mapping[str, Any]) -> Self:
         """Undoes `metrics`. A figure that is stored with no evidence can fail, but not pass."""
         value, doubts = metrics.get("damage"), metrics.get("doubts")
-        low, high = (
-            math.nan if x is None else x for x in metrics.get("damage_interval") or [None] * 2
-        )
+        low, high = np.array(metrics.get("damage_interval") or [None, None], float).tolist()
         damage = None if value is None else Estimate(value, low, high)
         if doubts is None:
             doubts = [_NO_INTERVAL] if damage else []

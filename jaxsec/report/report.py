@@ -22,7 +22,7 @@ from jaxsec.report.gate import Decision, Evidence
 from jaxsec.report.rows import Row, aligned, flat, read_csv
 
 FORMAT_VERSION = 1
-_NOT_IN_JSON = "arrays", "texts", "files", "models", "folder"
+_NOT_IN_JSON = "arrays", "texts", "files", "models", "folder", "inputs"
 
 
 def _versions() -> dict[str, str]:
@@ -49,6 +49,7 @@ class Report:
       texts, files: saved under their own names.
       models: what was trained, for use in Python. They are not saved.
       folder: where it was loaded from, or where a sweep keeps its table.
+      inputs: the files and folders that its data came from. They are not saved.
     """
 
     kind: str
@@ -67,6 +68,7 @@ class Report:
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)
     models: dict[str, Any] = dataclasses.field(default_factory=dict)
     folder: Path | None = None
+    inputs: tuple[Path, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Report {self.kind}: {self.finding}>"
