@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxsec.core.numerics import PyTree
 
@@ -18,7 +19,17 @@ def _hidden_as_logits(params: PyTree, hidden: jax.Array) -> jax.Array:
 @functools.partial(
     jax.tree_util.register_dataclass,
     data_fields=["params"],
-    meta_fields=["start", "step", "head", "read", "initialize", "prepare", "context"],
+    meta_fields=[
+        "start",
+        "step",
+        "head",
+        "read",
+        "initialize",
+        "prepare",
+        "context",
+        "read_prefix",
+        "read_after",
+    ],
 )
 @dataclasses.dataclass(frozen=True)
 class Network:
@@ -37,6 +48,13 @@ class Network:
       initialize: `key -> params`, for surrogates that are trained from scratch.
       prepare: `params -> params`, in the form that makes gradients of the state fastest.
       context: the most tokens that the model can take.
+      read_prefix: `(params, tokens[length]) -> prefix`, the state of a prefix that many texts
+        share. `tokens` may be padded at its end. Give it together with `read_after`.
+      read_after: `(params, prefix, prefix_length, tokens[rows, length], offsets) ->
+        hidden[rows, length, width]`, as if each text followed the first `prefix_length` tokens of
+        the prefix. `prefix_length` may be traced, and is 0 where `prefix` is `None`.
+        `offsets[rows, length]` is each token's index within its own text, so a row may hold
+        several texts end to end, which do not see each other. With `None`, a row is one text.
     """
 
     params: PyTree
@@ -47,6 +65,8 @@ class Network:
     initialize: Callable[[jax.Array], PyTree] | None = None
     prepare: Callable[[PyTree], PyTree] | None = None
     context: int | None = None
+    read_prefix: Callable[[PyTree, jax.Array], PyTree] | None = None
+    read_after: Callable[[PyTree, PyTree, ArrayLike, jax.Array, Any], jax.Array] | None = None
 
     def with_params(self, params: PyTree) -> "Network":
         return dataclasses.replace(self, params=params)

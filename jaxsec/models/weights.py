@@ -15,6 +15,7 @@ from jaxsec.runtime.memory import require_memory
 _WEIGHTS = "model.safetensors"
 _INDEX = f"{_WEIGHTS}.index.json"
 _DOWNLOADED = ["config.json", "*_config.json", "tokenizer.json", "model*.safetensors", _INDEX]
+_DOWNLOADED += ["chat_template.*"]
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 
 
@@ -59,6 +60,19 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path} holds no JSON object; save the model again.")
     return content
+
+
+def read_optional(path: Path) -> dict[str, Any]:
+    """A JSON file that a model may lack."""
+    return read_json(path) if path.is_file() else {}
+
+
+def read_text(path: Path) -> str:
+    """One of a model's text files."""
+    try:
+        return path.read_text("utf-8")
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path} ({error}); save it again in UTF-8.") from None
 
 
 def read_tensors(folder: str | os.PathLike[str]) -> dict[str, np.ndarray]:

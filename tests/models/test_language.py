@@ -50,7 +50,7 @@ def test_only_filled_slots_have_a_gradient_and_preparing_does_not_change_it(tmp_
     for leaf in jax.tree.leaves(plain[0]):
         assert np.all(leaf[:, :, :3] != 0) and np.all(leaf[:, :, 3:] == 0)
     close = functools.partial(np.testing.assert_allclose, atol=1e-5)
-    jax.tree.map(close, (plain[0], plain[1]["params"]), (prepared[0], prepared[1]["params"]))
+    jax.tree.map(close, plain[0], prepared[0])
 
 
 def test_llama3_scaling_slows_only_the_long_waves():
@@ -63,7 +63,7 @@ def test_llama3_scaling_slows_only_the_long_waves():
         "high_freq_factor": 4.0,
         "original_max_position_embeddings": 40 * np.pi,  # 20, 2, 0.2 and 0.02 turns
     }
-    scaled = describe(settings | {"rope_scaling": scaling})[1].frequencies
+    scaled = describe(settings | {"rope_scaling": scaling})[1].layers[0].rope.frequencies
     assert scaled == pytest.approx([1, 0.1 * (1 / 3 + 2 / 3 / 8), 0.01 / 8, 0.001 / 8])
 
 

@@ -1,186 +1,187 @@
-"""One Flax decoder for the GPT-2, GPT-NeoX and Llama families, with a fixed-size KV cache."""
+"""One decoder for every family, with a fixed-size KV cache.
+
+A block is compiled apart from the rest. Outside `jax.jit`, a model of any depth therefore compiles
+one block and calls it for each layer, where a scan over layers would copy every weight.
+"""
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax.traverse_util import flatten_dict, unflatten_dict
+from jax.typing import ArrayLike
 
 from jaxsec.core.language import Network
 from jaxsec.core.numerics import PyTree, precise
 from jaxsec.models.language import layers
-from jaxsec.models.language.layers import Linear, Norm
+from jaxsec.models.language.architecture import Architecture, Layer, Shapes
+from jaxsec.models.language.attention import Cache, Past, attend_to_cache, attend_to_text
+from jaxsec.models.language.layers import Module, linear, transpose
 
-Cache = tuple[jax.Array, jax.Array]
-
-ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
-    "gelu": lambda x: x * (1 + jax.lax.erf(x * 0.5**0.5)) / 2,
-    "gelu_fast": jax.nn.gelu,
-    "gelu_new": jax.nn.gelu,
-    "gelu_pytorch_tanh": jax.nn.gelu,
-    "relu": jax.nn.relu,
-    "silu": jax.nn.silu,
-    "swish": jax.nn.silu,
-}
+_INITIAL_DEVIATION = 0.02
 
 
-@dataclasses.dataclass(frozen=True)
-class Architecture:
-    """A decoder's shape. Without rotary `frequencies`, positions are learned."""
+@jax.jit(static_argnums=(0, 1))
+@precise
+def _block(
+    shape: Architecture,
+    layer: Layer,
+    block: dict[str, Module],
+    x: jax.Array,
+    offsets: jax.Array | None,
+    past: Past,
+) -> tuple[jax.Array, Cache]:
+    """One layer, on whole texts or, without `offsets`, on one token of each row of the cache."""
 
-    vocabulary: int
-    context: int
-    layers: int
-    width: int
-    inner_width: int
-    heads: int
-    shared_heads: int
-    head_width: int
-    activation: str
-    epsilon: float
-    tied: bool
-    frequencies: tuple[float, ...] = ()
-    attention_bias: bool = True
-    mlp_bias: bool = True
-    gated: bool = False
-    rms_norm: bool = False
-    parallel_residual: bool = False
+    def norm(name: str, x: jax.Array) -> jax.Array:
+        if name not in block:
+            return x
+        groups = x.reshape(-1, len(block[name]["scale"]), x.shape[-1])
+        return layers.normalize(block[name], groups, shape.epsilon).reshape(x.shape)
 
+    packed = linear(block["qkv"], norm("attention_norm", x))
+    packed = packed.reshape(-1, shape.head_width, x.shape[1])
+    query, key, value = jnp.split(packed, (shape.heads, shape.heads + shape.shared_heads))
+    positions = past.length + (0 if offsets is None else offsets.ravel())
+    query = layers.rotate(norm("query_norm", query), positions, layer.rope)
+    query *= shape.score_scale or shape.head_width**-0.5
+    key = layers.rotate(norm("key_norm", key), positions, layer.rope)
+    limits = layer.window, shape.score_cap
+    if offsets is None:
+        mixed, cache = attend_to_cache(query, key, value, past, *limits)
+    else:
+        mixed, cache = attend_to_text(query, key, value, offsets, past, *limits)
+    attended = x + norm("attention_output_norm", linear(block["mix"], mixed))
 
-class _Block(nn.Module):
-    shape: Architecture
-
-    @nn.compact
-    def __call__(
-        self, x: jax.Array, positions: jax.Array, cache: Cache | None
-    ) -> tuple[jax.Array, Cache | None]:
-        shape = self.shape
-        norm = functools.partial(Norm, shape.epsilon, shape.rms_norm)
-        attended, cache = self._attention(norm(name="attention_norm")(x), positions, cache)
-        mlp_input = norm(name="mlp_norm")(x if shape.parallel_residual else x + attended)
-        return x + attended + self._mlp(mlp_input), cache
-
-    def _attention(
-        self, x: jax.Array, positions: jax.Array, cache: Cache | None
-    ) -> tuple[jax.Array, Cache | None]:
-        shape = self.shape
-        heads = shape.heads + 2 * shape.shared_heads
-        packed = Linear(shape.width, heads * shape.head_width, shape.attention_bias, name="qkv")(x)
-        packed = layers.transpose(packed).reshape(-1, len(positions), heads, shape.head_width)
-        query, key, value = jnp.split(packed, (shape.heads, shape.heads + shape.shared_heads), 2)
-        query, key = (layers.rotate(part, positions, shape.frequencies) for part in (query, key))
-        if cache is None:
-            mixed = layers.attend_to_text(query, key, value)
-        else:
-            mixed, cache = layers.attend_to_cache(query, key, value, cache, positions[0])
-        mixed = layers.transpose(mixed.reshape(x.shape[1], -1))
-        return Linear(len(mixed), shape.width, shape.attention_bias, name="mix")(mixed), cache
-
-    def _mlp(self, x: jax.Array) -> jax.Array:
-        shape, activation = self.shape, ACTIVATIONS[self.shape.activation]
-        widen = functools.partial(Linear, shape.width, shape.inner_width, shape.mlp_bias)
-        inner = widen(name="up")(x)
-        inner = activation(widen(name="gate")(x)) * inner if shape.gated else activation(inner)
-        return Linear(shape.inner_width, shape.width, shape.mlp_bias, name="down")(inner)
-
-
-class Decoder(nn.Module):
-    """Reads whole texts or, given a cache, one token of each."""
-
-    shape: Architecture
-
-    def setup(self) -> None:
-        shape = self.shape
-        self.tokens = Linear(shape.width, shape.vocabulary)
-        if not shape.frequencies:
-            self.places = self.param("places", layers.INITIALIZER, (shape.context, shape.width))
-        self.blocks = [_Block(shape) for _ in range(shape.layers)]
-        self.norm = Norm(shape.epsilon, shape.rms_norm)
-        if not shape.tied:
-            self.output = Linear(shape.width, shape.vocabulary)
-
-    def __call__(
-        self, tokens: jax.Array, positions: jax.Array, caches: list[Cache] | None = None
-    ) -> tuple[jax.Array, list[Cache | None]]:
-        x = self.tokens.weight[tokens]
-        if not self.shape.frequencies:
-            x += self.places[positions]
-        x = layers.transpose(x.reshape(tokens.size, -1))
-        written = []
-        for index, block in enumerate(self.blocks):
-            x, cache = block(x, positions, caches[index] if caches else None)
-            written.append(cache)
-        return self.norm(x).T.reshape(*tokens.shape, -1), written
-
-    def head(self, hidden: jax.Array) -> jax.Array:
-        output = self.tokens if self.shape.tied else self.output
-        return layers.transpose(output(layers.transpose(hidden)))
+    inner = linear(block["up"], norm("mlp_norm", x if shape.parallel_residual else attended))
+    activated = layers.ACTIVATIONS[shape.activation](inner[: shape.inner_width])
+    if shape.gated:
+        activated *= inner[shape.inner_width :]
+    return attended + norm("mlp_output_norm", linear(block["down"], activated)), cache
 
 
 @dataclasses.dataclass(frozen=True)
-class _Functions:
-    """A decoder as the pure functions of a `Network`. Each is traced once for each shape."""
+class _Decoder:
+    """A decoder as the pure functions of a `Network`."""
 
     shape: Architecture
 
-    def start(self, variables: PyTree, rows: int, length: int) -> list[Cache]:
-        dtype = variables["params"]["tokens"]["weight"].dtype
+    def start(self, params: PyTree, rows: int, length: int) -> list[Cache]:
+        dtype = params["tokens"]["weight"].dtype
         empty = jnp.zeros((rows, self.shape.shared_heads, length, self.shape.head_width), dtype)
-        return [(empty, empty)] * self.shape.layers
+        return [(empty, empty)] * len(self.shape.layers)
 
     @jax.jit(static_argnums=0)
-    @precise
     def step(
-        self, variables: PyTree, caches: PyTree, tokens: jax.Array, position: jax.Array
-    ) -> tuple[PyTree, jax.Array]:
-        hidden, caches = Decoder(self.shape).apply(
-            variables, tokens[:, None], position[None], caches
-        )
-        return caches, hidden[:, 0]
+        self, params: PyTree, caches: list[Cache], tokens: jax.Array, position: jax.Array
+    ) -> tuple[list[Cache], jax.Array]:
+        x, written = self._embed(params, tokens, position), []
+        reach = caches[0][0].shape[2]
+        for layer, block, cache in zip(self._layers(reach), params["blocks"], caches, strict=True):
+            x, cache = _block(self.shape, layer, block, x, None, Past(cache, position))
+            written.append(cache)
+        return written, self._finish(params["norm"], x, tokens.shape)
 
     @precise
-    def head(self, variables: PyTree, hidden: jax.Array) -> PyTree:
-        return Decoder(self.shape).apply(variables, hidden, method="head")
+    def head(self, params: PyTree, hidden: jax.Array) -> jax.Array:
+        output = params["tokens" if self.shape.tied else "output"]
+        return layers.soft_cap(transpose(linear(output, transpose(hidden))), self.shape.logit_cap)
 
-    @jax.jit(static_argnums=0)
-    @precise
-    def read(self, variables: PyTree, tokens: jax.Array) -> PyTree:
-        return Decoder(self.shape).apply(variables, tokens, jnp.arange(tokens.shape[1]))[0]
+    def read(self, params: PyTree, tokens: jax.Array) -> jax.Array:
+        return self.read_after(params, None, 0, tokens, None)
+
+    def read_prefix(self, params: PyTree, tokens: jax.Array) -> list[Cache]:
+        offsets, past = jnp.arange(len(tokens))[None], Past(None, jnp.int32(0))
+        x, caches = self._embed(params, tokens[None], offsets), []
+        for layer, block in zip(self.shape.layers, params["blocks"], strict=True):
+            x, cache = _block(self.shape, layer, block, x, offsets, past)
+            caches.append(cache)
+        return caches
+
+    def read_after(
+        self,
+        params: PyTree,
+        prefix: list[Cache] | None,
+        prefix_length: ArrayLike,
+        tokens: jax.Array,
+        offsets: Any,
+    ) -> jax.Array:
+        reach = tokens.shape[1] if prefix is None and offsets is None else 0
+        if offsets is None:
+            offsets = jnp.broadcast_to(jnp.arange(tokens.shape[1]), tokens.shape)
+        offsets, length = jnp.asarray(offsets), jnp.asarray(prefix_length, jnp.int32)
+        x = self._embed(params, tokens, length + offsets)
+        for index, layer in enumerate(self._layers(reach)):
+            past = Past(prefix[index] if prefix else None, length)
+            x, _ = _block(self.shape, layer, params["blocks"][index], x, offsets, past)
+        return self._finish(params["norm"], x, tokens.shape)
 
     def initialize(self, key: jax.Array) -> PyTree:
-        def run(decoder: Decoder) -> jax.Array:
-            token = jnp.zeros((1, 1), jnp.int32)
-            return decoder.head(decoder(token, token[0])[0][0])
+        def modules(key: jax.Array, shapes: Shapes) -> dict[str, Module]:
+            return {
+                name: {leaf: _initial(key, leaf, size) for leaf, size in module.items()}
+                for key, (name, module) in zip(
+                    jax.random.split(key, len(shapes)), shapes.items(), strict=True
+                )
+            }
 
-        return Decoder(self.shape).init(key, method=run)
+        outer, *inner = jax.random.split(key, 1 + len(self.shape.layers))
+        blocks = [modules(key, self.shape.block_shapes()) for key in inner]
+        return {**modules(outer, self.shape.outer_shapes()), "blocks": blocks}
+
+    def _layers(self, reach: int) -> list[Layer]:
+        """The layers, as they are for texts of `reach` tokens."""
+        return [
+            layer._replace(rope=layer.rope._replace(frequencies=layer.rope.long_frequencies))
+            if layer.rope and layer.rope.long_frequencies and reach > self.shape.context
+            else layer
+            for layer in self.shape.layers
+        ]
+
+    @jax.jit(static_argnums=0)
+    def _embed(self, params: PyTree, tokens: jax.Array, positions: jax.Array) -> jax.Array:
+        x = params["tokens"]["weight"][tokens] * self.shape.embedding_scale
+        if self.shape.learned_positions:
+            x += params["places"]["weight"][positions]
+        return transpose(x.reshape(tokens.size, -1))
+
+    @jax.jit(static_argnums=(0, 3))
+    def _finish(self, norm: Module, x: jax.Array, texts: tuple[int, ...]) -> jax.Array:
+        return layers.normalize(norm, x, self.shape.epsilon).T.reshape(*texts, -1)
 
 
-def _with_transposes(variables: PyTree) -> PyTree:
-    if layers.TRANSPOSED in variables:
-        return variables
-    matrices = {
-        path: leaf.T
-        for path, leaf in flatten_dict(variables["params"]).items()
-        if path[-1] == "weight" and leaf.ndim == 2
-    }
-    # Without the barrier, the compiler would fold each transposition back into its product.
-    return {**variables, layers.TRANSPOSED: jax.lax.optimization_barrier(unflatten_dict(matrices))}
+def _initial(key: jax.Array, leaf: str, size: tuple[int, ...]) -> jax.Array:
+    if leaf == "weight":
+        return _INITIAL_DEVIATION * jax.random.normal(key, size, jnp.float32)
+    return jnp.full(size, leaf == "scale", jnp.float32)
+
+
+def _with_transposes(params: PyTree) -> PyTree:
+    def prepare(module: Module) -> Module:
+        if "weight" not in module or layers.TRANSPOSED in module:
+            return module
+        # Without the barrier, the compiler would fold the transposition back into its product.
+        return {**module, layers.TRANSPOSED: jax.lax.optimization_barrier(module["weight"].T)}
+
+    output = "output" if "output" in params else "tokens"
+    blocks = [{name: prepare(each) for name, each in block.items()} for block in params["blocks"]]
+    return {**params, output: prepare(params[output]), "blocks": blocks}
 
 
 @functools.cache  # equal architectures share their functions, and so their compiled kernels
 def network(shape: Architecture) -> Network:
     """The decoder of this shape, as yet without parameters."""
-    functions = _Functions(shape)
+    decoder = _Decoder(shape)
     return Network(
         params=None,
-        start=functions.start,
-        step=functions.step,
-        head=functions.head,
-        read=functions.read,
-        initialize=functions.initialize,
+        start=decoder.start,
+        step=decoder.step,
+        head=decoder.head,
+        read=decoder.read,
+        initialize=decoder.initialize,
         prepare=_with_transposes,
         context=shape.context,
+        read_prefix=decoder.read_prefix,
+        read_after=decoder.read_after,
     )

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsec.errors import InputError
-from jaxsec.models.language.decoder import ACTIVATIONS, Architecture
+from jaxsec.models.language.architecture import Architecture, Layer, Rope
+from jaxsec.models.language.layers import ACTIVATIONS
 
 Settings = dict[str, Any]
 
@@ -78,7 +79,13 @@ def _gpt2(settings: Settings) -> Architecture:
     return Architecture(
         vocabulary=settings["vocab_size"],
         context=settings["n_positions"],
-        layers=settings["n_layer"],
+        layers=(Layer(),) * settings["n_layer"],
+        learned_positions=True,
+        qkv_bias=True,
+        mix_bias=True,
+        mlp_bias=True,
+        gated=False,
+        rms_norm=False,
         width=width,
         inner_width=settings.get("n_inner") or 4 * width,
         heads=heads,
@@ -96,14 +103,14 @@ def _rotary(settings: Settings, share: float, **particulars: Any) -> Architectur
     return Architecture(
         vocabulary=settings["vocab_size"],
         context=settings["max_position_embeddings"],
-        layers=settings["num_hidden_layers"],
+        layers=(Layer(Rope(_frequencies(settings, head_width, share))),)
+        * settings["num_hidden_layers"],
         width=settings["hidden_size"],
         inner_width=settings["intermediate_size"],
         heads=heads,
         shared_heads=settings.get("num_key_value_heads") or heads,
         head_width=head_width,
         tied=settings.get("tie_word_embeddings", False),
-        frequencies=_frequencies(settings, head_width, share),
         **particulars,
     )
 
@@ -114,7 +121,11 @@ def _gpt_neox(settings: Settings) -> Architecture:
         share=0.25,
         activation=settings.get("hidden_act", "gelu"),
         epsilon=settings.get("layer_norm_eps", 1e-5),
-        attention_bias=settings.get("attention_bias", True),
+        qkv_bias=settings.get("attention_bias", True),
+        mix_bias=settings.get("attention_bias", True),
+        mlp_bias=True,
+        gated=False,
+        rms_norm=False,
         parallel_residual=settings.get("use_parallel_residual", True),
     )
 
@@ -126,7 +137,8 @@ def _llama(settings: Settings) -> Architecture:
         share=1.0,
         activation=settings.get("hidden_act", "silu"),
         epsilon=settings.get("rms_norm_eps", 1e-6),
-        attention_bias=settings.get("attention_bias", False),
+        qkv_bias=settings.get("attention_bias", False),
+        mix_bias=settings.get("attention_bias", False),
         mlp_bias=settings.get("mlp_bias", False),
         gated=True,
         rms_norm=True,
@@ -174,8 +186,7 @@ FAMILIES = {
             "qkv": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
             "mix": "self_attn.o_proj",
             "mlp_norm": "post_attention_layernorm",
-            "gate": "mlp.gate_proj",
-            "up": "mlp.up_proj",
+            "up": ("mlp.gate_proj", "mlp.up_proj"),
             "down": "mlp.down_proj",
         },
     ),

@@ -4,14 +4,28 @@ With the weights on the left of each product, a CPU reads them in place instead 
 for every small batch of tokens.
 """
 
-import flax.linen as nn
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-INITIALIZER = nn.initializers.normal(0.02)
+from jaxsec.models.language.architecture import Rope
+
+Module = dict[str, jax.Array]
+
 TRANSPOSED = "transposed"
-"""The optional collection that holds each matrix transposed, for backward passes."""
+"""The optional entry of a linear module that holds its matrix transposed, for backward passes."""
+
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "gelu": lambda x: x * (1 + jax.lax.erf(x * 0.5**0.5)) / 2,
+    "gelu_fast": jax.nn.gelu,
+    "gelu_new": jax.nn.gelu,
+    "gelu_pytorch_tanh": jax.nn.gelu,
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+    "swish": jax.nn.silu,
+}
 
 
 @jax.custom_vjp
@@ -25,88 +39,38 @@ _product.defvjp(
 )
 
 
-class Linear(nn.Module):
-    inputs: int
-    outputs: int
-    use_bias: bool = False
-
-    def setup(self) -> None:
-        self.weight = self.param("weight", INITIALIZER, (self.outputs, self.inputs))
-        if self.use_bias:
-            self.bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
-
-    def __call__(self, x: jax.Array) -> jax.Array:
-        if self.has_variable(TRANSPOSED, "weight"):
-            y = _product(self.weight, self.get_variable(TRANSPOSED, "weight"), x)
-        else:
-            y = self.weight @ x
-        return y + self.bias[:, None] if self.use_bias else y
+def linear(module: Module, x: jax.Array) -> jax.Array:
+    """`weight @ x + bias`."""
+    weight = module["weight"]
+    y = _product(weight, module[TRANSPOSED], x) if TRANSPOSED in module else weight @ x
+    return y + module["bias"][:, None] if "bias" in module else y
 
 
-class Norm(nn.Module):
-    """Layer normalisation or, with `rms`, its form without mean or bias."""
-
-    epsilon: float
-    rms: bool
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        if not self.rms:
-            x = x - x.mean(0)
-        x = x * jax.lax.rsqrt(jnp.mean(x * x, 0) + self.epsilon)
-        x = x * self.param("weight", nn.initializers.ones, x.shape[:1])[:, None]
-        return (
-            x if self.rms else x + self.param("bias", nn.initializers.zeros, x.shape[:1])[:, None]
-        )
+def normalize(module: Module, x: jax.Array, epsilon: float) -> jax.Array:
+    """Layer normalisation of `x[..., features, tokens]` or, without a bias, its RMS form."""
+    if "bias" in module:
+        x = x - x.mean(-2, keepdims=True)
+    x = x * jax.lax.rsqrt(jnp.mean(x * x, -2, keepdims=True) + epsilon) * module["scale"][:, None]
+    return x + module["bias"][:, None] if "bias" in module else x
 
 
-def rotate(x: jax.Array, positions: jax.Array, frequencies: tuple[float, ...]) -> jax.Array:
-    """Rotary position encoding of the leading features of `x[rows, length, heads, features]`."""
-    if not frequencies:
+def rotate(x: jax.Array, positions: jax.Array, rope: Rope | None) -> jax.Array:
+    """Rotary position encoding of `x[heads, features, tokens]`, at `positions[tokens]`."""
+    if rope is None:
         return x
-    angles = positions[:, None, None] * np.array(frequencies, x.dtype)
-    cos, sin = jnp.cos(angles), jnp.sin(angles)
-    first, second, rest = jnp.split(x, (len(frequencies), 2 * len(frequencies)), -1)
-    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin, rest], -1)
+    pairs = len(rope.frequencies)
+    angles = np.array(rope.frequencies, x.dtype)[:, None] * positions
+    # Without the barrier, each head would compute the sines again.
+    cos, sin = jax.lax.optimization_barrier(
+        (rope.scale * jnp.cos(angles), rope.scale * jnp.sin(angles))
+    )
+    first, second, rest = jnp.split(x, (pairs, 2 * pairs), 1)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin, rest], 1)
 
 
-def attend_to_text(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
-    """Causal attention within whole texts, each array `[rows, length, heads, features]`."""
-    rows, length, shared_heads, features = key.shape
-    grouped = query.reshape(rows, length, shared_heads, -1, features) * features**-0.5
-    scores = jnp.einsum("rthgf,rshf->rhgts", grouped, key)
-    weights = jax.nn.softmax(jnp.where(jnp.tri(length, dtype=bool), scores, -jnp.inf))
-    return jnp.einsum("rhgts,rshf->rthgf", weights, value).reshape(query.shape)
-
-
-def attend_to_cache(
-    query: jax.Array,
-    key: jax.Array,
-    value: jax.Array,
-    cache: tuple[jax.Array, jax.Array],
-    position: jax.Array,
-) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    """One token's attention to itself and to the slots before `position`, and the new cache.
-
-    The token's own key and value are not read back from the cache, so a caller who drops the new
-    cache pays for no copy of it.
-    """
-    keys, values = cache  # [rows, shared heads, slots, features]
-    rows, shared_heads, slots, features = keys.shape
-    grouped = query.reshape(rows, shared_heads, -1, features) * features**-0.5
-    key, value = key.swapaxes(1, 2), value.swapaxes(1, 2)
-    past = jnp.einsum("rhgf,rhsf->rhgs", grouped, keys)
-    past = jnp.where(jnp.arange(slots) < position, past, -jnp.inf)
-    own = jnp.sum(grouped * key, -1, keepdims=True)
-    top = jax.lax.stop_gradient(jnp.maximum(past.max(-1, keepdims=True), own))
-    past, own = jnp.exp(past - top), jnp.exp(own - top)
-    mixed = jnp.einsum("rhgs,rhsf->rhgf", past, values) + own * value
-    mixed /= past.sum(-1, keepdims=True) + own
-    # Made to depend on the reads, the writes happen in place. Otherwise XLA copies the cache.
-    after_reads = 0 * mixed[:, :, :1]
-    keys = jax.lax.dynamic_update_slice_in_dim(keys, key + after_reads, position, 2)
-    values = jax.lax.dynamic_update_slice_in_dim(values, value + after_reads, position, 2)
-    return mixed.reshape(query.shape), (keys, values)
+def soft_cap(x: jax.Array, cap: float | None) -> jax.Array:
+    """`cap · tanh(x / cap)`, if there is a cap."""
+    return cap * jnp.tanh(x / cap) if cap else x
 
 
 def transpose(x: jax.Array) -> jax.Array:

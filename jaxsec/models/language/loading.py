@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxsec.core.language import LanguageModel
 from jaxsec.errors import InputError
 from jaxsec.models import weights
-from jaxsec.models.language.decoder import Architecture, network
+from jaxsec.models.language.architecture import Architecture, Layer
+from jaxsec.models.language.chat import read_chat
+from jaxsec.models.language.decoder import network
 from jaxsec.models.language.families import Family, describe
 from jaxsec.models.language.tokenizer import read_tokenizer, train_tokenizer
 
@@ -27,9 +28,12 @@ def load(name: str | os.PathLike[str]) -> LanguageModel:
     }
     empty = network(shape)
     assert empty.initialize
-    expected = flatten_dict(jax.eval_shape(empty.initialize, jax.random.key(0))["params"])
-    params = {}
-    for path, like in expected.items():
+    expected, structure = jax.tree.flatten_with_path(
+        jax.eval_shape(empty.initialize, jax.random.key(0))
+    )
+    params = []
+    for keys, like in expected:
+        path = tuple(jax.tree_util.keystr(keys, simple=True, separator=".").split("."))
         names = stored_names(family, path)
         if missing := [stored for stored in names if stored not in tensors]:
             raise InputError(f"{name} has no tensor {missing[0]}; save the whole causal model.")
@@ -44,24 +48,32 @@ def load(name: str | os.PathLike[str]) -> LanguageModel:
         if family.interleaved and path[-2:-1] == ("qkv",):
             by_head = tensor.reshape(shape.heads, 3, shape.head_width, -1)
             tensor = by_head.swapaxes(0, 1).reshape(like.shape)
-        params[path] = jax.device_put(np.ascontiguousarray(tensor))
-    if spare := sorted(n for n in tensors if n.startswith(f"{family.block}.{shape.layers}.")):
+        params.append(jax.device_put(np.ascontiguousarray(tensor)))
+    if spare := sorted(n for n in tensors if n.startswith(f"{family.block}.{len(shape.layers)}.")):
         raise InputError(
             f"{name} has a tensor {spare[0]} that config.json does not imply; save the model again."
         )
+    named = weights.read_optional(folder / "tokenizer_config.json")
+    special = {
+        role: token["content"] if isinstance(token, dict) else token
+        for role, token in named.items()
+        if role.endswith("_token") and isinstance(token, str | dict)
+    }
+    chat = read_chat(folder, named, special)
     return LanguageModel(
-        empty.with_params({"params": unflatten_dict(params)}), tokenizer, os.fspath(name)
+        empty.with_params(structure.unflatten(params)), tokenizer, os.fspath(name), chat
     )
 
 
 def stored_names(family: Family, path: tuple[str, ...]) -> list[str]:
     """The tensors of a checkpoint that, joined, are the parameter at `path`."""
+    leaf = path[-1].replace("scale", "weight")
     if path[0] in family.outer:
-        return [f"{family.outer[path[0]]}.{path[1] if path[1:] else 'weight'}"]
-    block, module, leaf = path
+        return [f"{family.outer[path[0]]}.{leaf}"]
+    _, block, module, _ = path
     names = family.inner[module]
     return [
-        f"{family.block}.{block.removeprefix('blocks_')}.{name}.{leaf}"
+        f"{family.block}.{block}.{name}.{leaf}"
         for name in ([names] if isinstance(names, str) else names)
     ]
 
@@ -81,7 +93,7 @@ def create(
     shape = Architecture(
         vocabulary=tokenizer.backend.get_vocab_size(),
         context=context,
-        layers=layers,
+        layers=(Layer(),) * layers,
         width=width,
         inner_width=4 * width,
         heads=heads,
@@ -90,6 +102,12 @@ def create(
         activation="gelu_new",
         epsilon=1e-5,
         tied=True,
+        learned_positions=True,
+        qkv_bias=True,
+        mix_bias=True,
+        mlp_bias=True,
+        gated=False,
+        rms_norm=False,
     )
     empty = network(shape)
     assert empty.initialize
