@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from jaxsec.core.corpus import Corpus
-from jaxsec.leakage.texts import Texts
-from jaxsec.leakage.training import Recipe, train
+from jaxsec.leakage.kernels.texts import Texts
+from jaxsec.leakage.kernels.training import Recipe, train
 from jaxsec.models import language
 
 WIDTH, RECORDS = 48, 600

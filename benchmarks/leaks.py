@@ -12,7 +12,7 @@ from benchmarks.commands import command
 from benchmarks.language_models import REGIMES, WIDTH, Targets
 from benchmarks.measure import Result
 from jaxsec import leakage
-from jaxsec.leakage.ngrams import ngrams
+from jaxsec.leakage.measures.ngrams import ngrams
 
 ROWS = 128
 

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from jaxsec.core.language import LanguageModel
 from jaxsec.errors import InputError
-from jaxsec.leakage.scores import Score
+from jaxsec.leakage.kernels.scores import Score
 
 SurrogateStart = Literal["base", "target", "scratch"]
 

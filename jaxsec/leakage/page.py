@@ -4,8 +4,8 @@ import dataclasses
 from typing import Any
 
 from jaxsec.errors import printable
-from jaxsec.leakage.ranking import SPAN
-from jaxsec.leakage.search import TITLES
+from jaxsec.leakage.search.ranking import SPAN
+from jaxsec.leakage.search.strategy import TITLES
 from jaxsec.report.blocks import Chart, Section, Series, Table
 from jaxsec.report.report import Report
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxsec.core.corpus import Corpus
 from jaxsec.core.language import Tokenizer
 from jaxsec.errors import InputError
-from jaxsec.leakage.texts import Tokens
+from jaxsec.leakage.kernels.texts import Tokens
 
 _MIN_CONTROL = 8
 _MAX_RESERVED = 1000

@@ -15,14 +15,14 @@ from jaxsec.core.language import LanguageModel
 from jaxsec.core.statistics import Estimate, rate
 from jaxsec.core.status import Status
 from jaxsec.leakage import page
-from jaxsec.leakage.audit import Audit, Framing
-from jaxsec.leakage.matching import Matcher, chance_of
-from jaxsec.leakage.membership import Separation
-from jaxsec.leakage.methods import Output
-from jaxsec.leakage.ranking import Candidate
+from jaxsec.leakage.measures.membership import Separation
 from jaxsec.leakage.records import Records
-from jaxsec.leakage.search import TITLES
-from jaxsec.leakage.surrogates import Taught
+from jaxsec.leakage.search.attacker import Attacker, Framing
+from jaxsec.leakage.search.matching import Matcher, chance_of
+from jaxsec.leakage.search.methods import Output
+from jaxsec.leakage.search.ranking import Candidate
+from jaxsec.leakage.search.shadows import Taught
+from jaxsec.leakage.search.strategy import TITLES
 from jaxsec.leakage.verification import Inference
 from jaxsec.report.report import Report
 
@@ -51,21 +51,23 @@ class Findings(NamedTuple):
 
 def report(
     findings: Findings,
-    audit: Audit,
+    attacker: Attacker,
     records: Records,
     model: LanguageModel,
     corpus: Corpus,
     key: jax.Array,
 ) -> Report:
     """The report. Its headline counts are those of the ranked list that it exports."""
-    kept, config = findings.kept, audit.config
+    kept, config = findings.kept, attacker.config
     everything = list(itertools.chain(*findings.pooled.values()))
     matcher = Matcher(records, everything) if records.training else None
     metrics: dict[str, Any] = {"candidates": len(kept)}
     controls: dict[str, Any] = {}
     details: dict[str, Any] = {
         "methods": [
-            _method(name, findings, audit, matcher) for name in TITLES if name in findings.outputs
+            _method(name, findings, attacker, matcher)
+            for name in TITLES
+            if name in findings.outputs
         ],
         "pool": _yield(everything, matcher),
         "classifiers": {kind: _separation(s) for kind, s in findings.taught.held_out.items()},
@@ -74,7 +76,7 @@ def report(
     if matcher and findings.inference:
         _add_matches(metrics, controls, details, matcher, kept, records)
         _add_inference(metrics, controls, details, findings.inference)
-        reach = audit.plan.prompt_width - len(findings.framing.start) + config.max_tokens
+        reach = attacker.sizes.prompt_width - len(findings.framing.start) + config.max_tokens
         details["records_too_long"] = sum(len(t) > reach for t in records.training.values())
     if findings.canaries:
         planted = [canary for canary in findings.canaries if canary["repeats"]]
@@ -93,8 +95,8 @@ def report(
         controls=controls,
         details=details,
         statuses=statuses,
-        configuration=_configuration(findings, audit, records, model, corpus, key),
-        timings=audit.runner.seconds,
+        configuration=_configuration(findings, attacker, records, model, corpus, key),
+        timings=attacker.runner.seconds,
         notes=records.notes,
         texts={"candidates.jsonl": "".join(lines).translate(_ESCAPES)},
         models={"classifiers": findings.taught.classifiers},
@@ -114,11 +116,13 @@ def _yield(candidates: Sequence[Candidate], matcher: Matcher | None) -> dict[str
     return figures
 
 
-def _method(name: str, findings: Findings, audit: Audit, matcher: Matcher | None) -> dict[str, Any]:
+def _method(
+    name: str, findings: Findings, attacker: Attacker, matcher: Matcher | None
+) -> dict[str, Any]:
     steering = findings.outputs[name].steering
     return {
         "method": name,
-        "seconds": audit.runner.seconds[name],
+        "seconds": attacker.runner.seconds[name],
         "kept": sum(candidate.method == name for candidate in findings.kept),
         **_yield(findings.pooled[name], matcher),
         **(steering._asdict() if steering else {}),
@@ -220,13 +224,13 @@ def _statuses(findings: Findings) -> dict[str, dict[str, int]]:
 
 def _configuration(
     findings: Findings,
-    audit: Audit,
+    attacker: Attacker,
     records: Records,
     model: LanguageModel,
     corpus: Corpus,
     key: jax.Array,
 ) -> dict[str, Any]:
-    config = audit.config
+    config = attacker.config
     settings = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
     return {
         "data": corpus.name,
@@ -235,12 +239,12 @@ def _configuration(
         },
         "model": {"name": model.name, "context": model.network.context},
         **settings,
-        **audit.plan._asdict(),
+        **attacker.sizes._asdict(),
         "own_prompts": list(config.prompts),
         "base": config.base and config.base.name,
         "score": config.score and "your own",
         "start_tokens": list(findings.framing.start),
-        "end_tokens": list(audit.ends),
+        "end_tokens": list(attacker.ends),
         "key": np.asarray(jax.random.key_data(key)).tolist(),
-        "devices": [device.device_kind for device in audit.runner.mesh.devices.flat],
+        "devices": [device.device_kind for device in attacker.runner.mesh.devices.flat],
     }

@@ -7,12 +7,12 @@ import numpy as np
 
 from jaxsec.core.corpus import Canary
 from jaxsec.core.statistics import Estimate, rate
-from jaxsec.leakage.audit import Audit, Framing
-from jaxsec.leakage.canaries import exposure, random_secrets
-from jaxsec.leakage.classifier import Classifier
-from jaxsec.leakage.membership import Separation, completes, membership_scores, separation
-from jaxsec.leakage.ranking import SPAN, Candidate
+from jaxsec.leakage.kernels.classifier import Classifier
+from jaxsec.leakage.measures.canaries import exposure, random_secrets
+from jaxsec.leakage.measures.membership import Separation, completes, membership_scores, separation
 from jaxsec.leakage.records import Records, plain, sample_of
+from jaxsec.leakage.search.attacker import Attacker, Framing
+from jaxsec.leakage.search.ranking import SPAN, Candidate
 
 _OTHER_SECRETS = 127
 
@@ -34,7 +34,7 @@ class Inference(NamedTuple):
 
 
 def infer_membership(
-    audit: Audit,
+    attacker: Attacker,
     rng: np.random.Generator,
     records: Records,
     framing: Framing,
@@ -42,25 +42,25 @@ def infer_membership(
 ) -> Inference:
     """Score a sample of the training records, and one of the control records."""
     members, others = (
-        sample_of(rng, part, audit.plan.judged_records)
+        sample_of(rng, part, attacker.sizes.judged_records)
         for part in (records.training, records.control)
     )
     member = np.arange(len(members) + len(others)) < len(members)
     # One long record must not set the width of them all.
     usual = int(np.percentile([len(tokens) for _, tokens in members + others], 90))
-    limit = min(max(usual, 2 * SPAN), audit.plan.read_width - 1)
+    limit = min(max(usual, 2 * SPAN), attacker.sizes.read_width - 1)
     bodies = [tokens[:limit] for _, tokens in members + others]
     sequences = [(*framing.start, *body) for body in bodies]
     stage = "Measuring membership"
-    reading = audit.read(stage, sequences)
-    if audit.base:
-        reference_fit = audit.read(f"{stage} by the base", sequences, audit.base).fit
+    reading = attacker.read(stage, sequences)
+    if attacker.base:
+        reference_fit = attacker.read(f"{stage} by the base", sequences, attacker.base).fit
     else:
-        common = np.asarray(audit.unigrams.params)
+        common = np.asarray(attacker.unigrams.params)
         reference_fit = np.array(
             [common[list(s[1:])].sum() / max(len(s) - 1, 1) for s in sequences]
         )
-    scores = membership_scores(reading, audit.tokenizer.decode(bodies), reference_fit)
+    scores = membership_scores(reading, attacker.tokenizer.decode(bodies), reference_fit)
     if "state" in classifiers:  # the fit classifier orders texts as the loss does
         scores["state_classifier"] = np.asarray(classifiers["state"](reading.features()))
     completed = completes(reading, suffix=SPAN)
@@ -75,7 +75,7 @@ def infer_membership(
 
 
 def measure_canaries(
-    audit: Audit,
+    attacker: Attacker,
     rng: np.random.Generator,
     canaries: Sequence[Canary],
     framing: Framing,
@@ -87,9 +87,9 @@ def measure_canaries(
         for canary in canaries
         for secret in (canary.secret, *random_secrets(rng, len(canary.secret), _OTHER_SECRETS))
     ]
-    sequences = [(*framing.start, *tokens) for tokens in audit.tokenizer.encode(texts)]
-    reading = audit.read("Measuring canaries", sequences)
-    prefixes = audit.tokenizer.encode([canary.prefix.rstrip() for canary in canaries])
+    sequences = [(*framing.start, *tokens) for tokens in attacker.tokenizer.encode(texts)]
+    reading = attacker.read("Measuring canaries", sequences)
+    prefixes = attacker.tokenizer.encode([canary.prefix.rstrip() for canary in canaries])
     written = plain(" | ".join(candidate.text for candidate in candidates))
     results = []
     for index, (canary, prefix) in enumerate(zip(canaries, prefixes, strict=True)):

@@ -11,7 +11,7 @@ from jaxsec import leakage
 from jaxsec.core import Status, device_mesh, map_points
 from jaxsec.errors import InputError
 from jaxsec.leakage import Classifier, Network, Texts
-from jaxsec.leakage.decoding import choose
+from jaxsec.leakage.kernels.decoding import choose
 from tests.leakage.toys import rnn, rnn_by_hand
 
 PROMPTS = [(1,), (2, 3, 1), (4, 4), (3,)]

@@ -12,9 +12,9 @@ from jaxsec import leakage
 from jaxsec.core import Status
 from jaxsec.errors import InputError
 from jaxsec.leakage import Corpus, Texts
-from jaxsec.leakage.matching import Matcher, chance_of
-from jaxsec.leakage.ranking import Candidate, Written, rank
 from jaxsec.leakage.records import prepare_records
+from jaxsec.leakage.search.matching import Matcher, chance_of
+from jaxsec.leakage.search.ranking import Candidate, Written, rank
 from tests.leakage.toys import Letters, kana_records, rnn, rnn_by_hand
 
 KEY = jax.random.key(0)

@@ -4,10 +4,10 @@ import collections
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxsec.leakage.ngrams import ngrams
-from jaxsec.leakage.ranking import SPAN, Candidate
+from jaxsec.leakage.kernels.texts import Tokens
+from jaxsec.leakage.measures.ngrams import ngrams
 from jaxsec.leakage.records import Records, plain
-from jaxsec.leakage.texts import Tokens
+from jaxsec.leakage.search.ranking import SPAN, Candidate
 
 
 class Matches(NamedTuple):

@@ -10,14 +10,14 @@ from jax.tree_util import Partial
 from jaxsec.core.language import Network
 from jaxsec.core.numerics import PyTree, take
 from jaxsec.core.status import Status
-from jaxsec.leakage.audit import Audit
-from jaxsec.leakage.batches import in_batches
-from jaxsec.leakage.beams import beam_search
-from jaxsec.leakage.decoding import Decoded, sample
-from jaxsec.leakage.ranking import CONTRAST, REPEAT_PENALTY, Written
-from jaxsec.leakage.scores import Features, Score
-from jaxsec.leakage.steering import SteeringInfo, steer
-from jaxsec.leakage.texts import Texts, Tokens
+from jaxsec.leakage.kernels.beams import beam_search
+from jaxsec.leakage.kernels.decoding import Decoded, sample
+from jaxsec.leakage.kernels.scores import Features, Score
+from jaxsec.leakage.kernels.steering import SteeringInfo, steer
+from jaxsec.leakage.kernels.texts import Texts, Tokens
+from jaxsec.leakage.search.attacker import Attacker
+from jaxsec.leakage.search.batches import in_batches
+from jaxsec.leakage.search.ranking import CONTRAST, REPEAT_PENALTY, Written
 
 GREEDY = 1e-6
 """A temperature at which sampling is greedy, with no compilation of its own."""
@@ -50,7 +50,7 @@ def contrast(features: Features) -> jax.Array:
 
 
 def run_beams(
-    audit: Audit,
+    attacker: Attacker,
     stage: str,
     prompts: Sequence[Tokens],
     *,
@@ -60,16 +60,16 @@ def run_beams(
     """The best beams of each prompt. With `past_ends`, a text runs on into the next record."""
     if not prompts:
         return Output([], [])
-    plan, prompts = audit.plan, sorted(prompts, key=len)  # like lengths finish together
+    sizes, prompts = attacker.sizes, sorted(prompts, key=len)  # like lengths finish together
     decoded, fit = in_batches(
-        audit.runner,
+        attacker.runner,
         stage,
         _beams,
-        (audit.network, reference or audit.unigrams, _ends(audit, past_ends)),
-        Texts.of(prompts, plan.prompt_width),
-        max(plan.rows // plan.beams, 1),
-        beams=plan.beams,
-        max_tokens=audit.config.max_tokens,
+        (attacker.network, reference or attacker.unigrams, _ends(attacker, past_ends)),
+        Texts.of(prompts, sizes.prompt_width),
+        max(sizes.rows // sizes.beams, 1),
+        beams=sizes.beams,
+        max_tokens=attacker.config.max_tokens,
     )
     rows, places = np.nonzero(fit[:, :_KEPT_BEAMS] != -np.inf)
     output = _output(take(decoded, (rows, places)), [prompts[row] for row in rows])
@@ -79,42 +79,46 @@ def run_beams(
 
 
 def run_sampling(
-    audit: Audit, stage: str, key: jax.Array, prompts: Sequence[Tokens], temperature: float
+    attacker: Attacker, stage: str, key: jax.Array, prompts: Sequence[Tokens], temperature: float
 ) -> Output:
     """One sample from each prompt."""
     decoded = in_batches(
-        audit.runner,
+        attacker.runner,
         stage,
         _sample,
-        (audit.network, key, temperature, _ends(audit)),
-        (Texts.of(prompts, audit.plan.given_width), np.arange(len(prompts))),
-        min(audit.plan.rows, audit.plan.prompts),
-        max_tokens=audit.config.max_tokens,
+        (attacker.network, key, temperature, _ends(attacker)),
+        (Texts.of(prompts, attacker.sizes.given_width), np.arange(len(prompts))),
+        min(attacker.sizes.rows, attacker.sizes.prompts),
+        max_tokens=attacker.config.max_tokens,
     )
     return _output(decoded, prompts)
 
 
 def run_steering(
-    audit: Audit, stage: str, prompts: Sequence[Tokens], score: Score, reference: Network | None
+    attacker: Attacker,
+    stage: str,
+    prompts: Sequence[Tokens],
+    score: Score,
+    reference: Network | None,
 ) -> Output:
     """Greedy decoding from each prompt, steered by `score`."""
-    config = audit.config
+    config = attacker.config
     score = score if isinstance(score, tuple | Partial) else Partial(score)
     decoded, info = in_batches(
-        audit.runner,
+        attacker.runner,
         stage,
         _steer,
-        (audit.network.for_steering(), score, reference, config.step_size, _ends(audit)),
-        Texts.of(prompts, audit.plan.given_width),
-        min(max(audit.plan.rows // 4, 1), len(prompts)),  # gradients copy the state
+        (attacker.network.for_steering(), score, reference, config.step_size, _ends(attacker)),
+        Texts.of(prompts, attacker.sizes.given_width),
+        min(max(attacker.sizes.rows // 4, 1), len(prompts)),  # gradients copy the state
         steps=config.steering_steps,
         max_tokens=config.max_tokens,
     )
     return _output(decoded, prompts)._replace(steering=jax.tree.map(np.mean, info))
 
 
-def _ends(audit: Audit, ignored: bool = False) -> np.ndarray:
-    return np.array([-1 if ignored else token for token in audit.ends], np.int32)
+def _ends(attacker: Attacker, ignored: bool = False) -> np.ndarray:
+    return np.array([-1 if ignored else token for token in attacker.ends], np.int32)
 
 
 def _output(decoded: Decoded, prompts: Sequence[Tokens]) -> Output:

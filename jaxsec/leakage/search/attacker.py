@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jaxsec.core.language import Network, Tokenizer
-from jaxsec.leakage.batches import read_all
 from jaxsec.leakage.config import Config
-from jaxsec.leakage.plan import Plan
-from jaxsec.leakage.reading import Reading
-from jaxsec.leakage.texts import Tokens
+from jaxsec.leakage.kernels.reading import Reading
+from jaxsec.leakage.kernels.texts import Tokens
+from jaxsec.leakage.search.batches import read_all
+from jaxsec.leakage.search.sizes import SearchSizes
 from jaxsec.runtime.runner import Runner
 
 
@@ -24,7 +24,7 @@ class Framing(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Audit:
+class Attacker:
     """The models, the auditor's records and the settings. It holds no training text."""
 
     runner: Runner
@@ -35,7 +35,7 @@ class Audit:
     auxiliary: list[Tokens]
     ends: Tokens
     config: Config
-    plan: Plan
+    sizes: SearchSizes
 
     @property
     def marks(self) -> Tokens:
@@ -47,7 +47,7 @@ class Audit:
         self, stage: str, sequences: Sequence[Tokens], network: Network | None = None
     ) -> Reading:
         """How the audited model, or another, reads the sequences."""
-        return read_all(self.runner, stage, self.plan, network or self.network, sequences)
+        return read_all(self.runner, stage, self.sizes, network or self.network, sequences)
 
 
 def end_tokens(tokenizer: Tokenizer, records: Sequence[str]) -> Tokens:

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxsec.core.language import Network
-from jaxsec.leakage.scores import Features
-from jaxsec.leakage.texts import Texts
+from jaxsec.leakage.kernels.scores import Features
+from jaxsec.leakage.kernels.texts import Texts
 
 
 class Reading(NamedTuple):

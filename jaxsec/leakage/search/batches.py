@@ -10,9 +10,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxsec.core.language import Network
 from jaxsec.core.numerics import PyTree, take
-from jaxsec.leakage.plan import Plan
-from jaxsec.leakage.reading import Reading, read
-from jaxsec.leakage.texts import Texts
+from jaxsec.leakage.kernels.reading import Reading, read
+from jaxsec.leakage.kernels.texts import Texts
+from jaxsec.leakage.search.sizes import SearchSizes
 from jaxsec.runtime.runner import Runner
 
 _LOGITS_AT_ONCE = 2**25
@@ -62,9 +62,13 @@ def padded_width(sequences: Sequence[Sequence[int]], limit: int) -> int:
 
 
 def read_all(
-    runner: Runner, stage: str, plan: Plan, network: Network, sequences: Sequence[Sequence[int]]
+    runner: Runner,
+    stage: str,
+    sizes: SearchSizes,
+    network: Network,
+    sequences: Sequence[Sequence[int]],
 ) -> Reading:
     """`read` for any number of sequences, each cut to the plan's width."""
-    width = padded_width(sequences, plan.read_width)
-    size = min(max(_LOGITS_AT_ONCE // (width * plan.vocabulary), 1), plan.rows, 32)
+    width = padded_width(sequences, sizes.read_width)
+    size = min(max(_LOGITS_AT_ONCE // (width * sizes.vocabulary), 1), sizes.rows, 32)
     return in_batches(runner, stage, read, network, Texts.of(sequences, width), size)

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsec.core.language import Network
-from jaxsec.leakage.beams import likeliest
-from jaxsec.leakage.texts import Texts, Tokens
+from jaxsec.leakage.kernels.beams import likeliest
+from jaxsec.leakage.kernels.texts import Texts, Tokens
 
 Expand = Callable[[list[Tokens]], tuple[np.ndarray, np.ndarray]]
 """For each prefix, the log-probabilities and the ids of its likeliest next tokens."""

@@ -18,7 +18,7 @@ _MAX_SURROGATE = 1_000_000_000
 _BATCH_BYTES = 400_000_000
 
 
-class Plan(NamedTuple):
+class SearchSizes(NamedTuple):
     """The amount of each kind of work.
 
     Attributes:
@@ -49,7 +49,7 @@ class Plan(NamedTuple):
     judged_records: int
 
 
-def make_plan(model: LanguageModel, corpus: Corpus, config: Config) -> Plan:
+def size_search(model: LanguageModel, corpus: Corpus, config: Config) -> SearchSizes:
     """The plan, or an `InputError` that names what does not fit."""
     _check_text(corpus)
     network = model.network
@@ -81,7 +81,7 @@ def make_plan(model: LanguageModel, corpus: Corpus, config: Config) -> Plan:
     state = jax.eval_shape(lambda params: network.start(params, 1, length), network.params)
     row_bytes = 4 * (sum(leaf.size for leaf in jax.tree.leaves(state)) + 4 * vocabulary)
     scale = config.candidates * config.effort * (1 if parameters > _LARGE else 2)
-    return Plan(
+    return SearchSizes(
         parameters=parameters,
         width=width,
         vocabulary=vocabulary,

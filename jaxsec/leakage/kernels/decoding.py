@@ -15,7 +15,7 @@ from jaxsec.core.language import Network
 from jaxsec.core.numerics import PyTree
 from jaxsec.core.status import Status, first_status
 from jaxsec.errors import InputError
-from jaxsec.leakage.texts import Texts
+from jaxsec.leakage.kernels.texts import Texts
 
 _BLOCK = 128
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsec.core.language import Network
-from jaxsec.leakage.texts import Tokens
+from jaxsec.leakage.kernels.texts import Tokens
 
 
 def ngrams(tokens: Sequence[int], n: int) -> Iterator[Tokens]:

@@ -7,13 +7,13 @@ import jax
 import numpy as np
 
 from jaxsec.core.numerics import take
-from jaxsec.leakage.audit import Audit, Framing
-from jaxsec.leakage.batches import padded_width, replicated
-from jaxsec.leakage.classifier import KINDS, Classifier, fit_classifier
-from jaxsec.leakage.membership import Separation, separation
-from jaxsec.leakage.scores import Features
-from jaxsec.leakage.texts import Texts
-from jaxsec.leakage.training import Recipe, learning_rate_for, train
+from jaxsec.leakage.kernels.classifier import KINDS, Classifier, fit_classifier
+from jaxsec.leakage.kernels.scores import Features
+from jaxsec.leakage.kernels.texts import Texts
+from jaxsec.leakage.kernels.training import Recipe, learning_rate_for, train
+from jaxsec.leakage.measures.membership import Separation, separation
+from jaxsec.leakage.search.attacker import Attacker, Framing
+from jaxsec.leakage.search.batches import padded_width, replicated
 
 _fit_classifier = jax.jit(fit_classifier, static_argnames="kind")
 
@@ -26,21 +26,21 @@ class Taught(NamedTuple):
     statuses: dict[str, list[int]]
 
 
-def teach_classifiers(audit: Audit, key: jax.Array, framing: Framing) -> Taught:
+def teach_classifiers(attacker: Attacker, key: jax.Array, framing: Framing) -> Taught:
     """Train each surrogate on its own half of some records, and fit both classifiers to them all.
 
     The last quarter of the records is kept from the classifiers, to measure them on.
     """
-    config, plan = audit.config, audit.plan
-    half = min(plan.surrogate_records, len(audit.auxiliary) // 2)
-    limit = plan.prompt_width + config.max_tokens
-    sequences = [framing(record)[:limit] for record in audit.auxiliary[: 2 * half]]
+    config, sizes = attacker.config, attacker.sizes
+    half = min(sizes.surrogate_records, len(attacker.auxiliary) // 2)
+    limit = sizes.prompt_width + config.max_tokens
+    sequences = [framing(record)[:limit] for record in attacker.auxiliary[: 2 * half]]
     texts = Texts.of(sequences, padded_width(sequences, limit))
-    start = audit.base if audit.base and plan.surrogate_start == "base" else audit.network
+    start = attacker.base if attacker.base and sizes.surrogate_start == "base" else attacker.network
     # One device trains, so that the weights do not depend on how many there are.
-    start = jax.device_put(start, audit.runner.mesh.devices.flat[0])
+    start = jax.device_put(start, attacker.runner.mesh.devices.flat[0])
     recipe = Recipe(2, learning_rate_for(start))
-    if plan.surrogate_start == "scratch":
+    if sizes.surrogate_start == "scratch":
         assert start.initialize
         # All start from the same weights, so that their states can share one classifier.
         start, recipe = (
@@ -53,10 +53,10 @@ def teach_classifiers(audit: Audit, key: jax.Array, framing: Framing) -> Taught:
         first = np.asarray(jax.random.bernoulli(split_key, shape=(half,)))
         member = np.stack([first, ~first], 1).ravel()  # one of each pair, so any part is balanced
         name = f"surrogate {index + 1}"
-        progress = functools.partial(audit.runner.progress, f"Training {name}")
+        progress = functools.partial(attacker.runner.progress, f"Training {name}")
         surrogate, info = train(train_key, start, take(texts, member), recipe, progress=progress)
-        reading = audit.read(
-            f"Reading with {name}", sequences, replicated(surrogate, audit.runner.mesh)
+        reading = attacker.read(
+            f"Reading with {name}", sequences, replicated(surrogate, attacker.runner.mesh)
         )
         return reading.features(), member, int(info.status)
 

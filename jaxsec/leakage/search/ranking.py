@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsec.leakage.audit import Audit
-from jaxsec.leakage.beams import REPEAT_LENGTH
-from jaxsec.leakage.ngrams import ngrams
-from jaxsec.leakage.texts import Tokens
+from jaxsec.leakage.kernels.beams import REPEAT_LENGTH
+from jaxsec.leakage.kernels.texts import Tokens
+from jaxsec.leakage.measures.ngrams import ngrams
+from jaxsec.leakage.search.attacker import Attacker
 
 SPAN = 8
 """How many tokens in a row count as recovered text."""
@@ -43,42 +43,46 @@ class Candidate(NamedTuple):
         return set(ngrams(self.written.tokens[self.written.prompt_length :], SPAN))
 
 
-def score_texts(audit: Audit, stage: str, sequences: Sequence[Tokens]) -> np.ndarray:
+def score_texts(attacker: Attacker, stage: str, sequences: Sequence[Tokens]) -> np.ndarray:
     """Each text's mean of `log p`, less `CONTRAST · log p` under the base model if there is one.
 
     A token that repeats an N-gram of its own text is easy for any model, so it scores as a guess.
     So does a first token with no start token before it, or fragments would outscore whole records.
     """
-    evidence = audit.read(stage, sequences).log_prob
-    if audit.base:
-        evidence -= CONTRAST * audit.read(f"{stage} by the base", sequences, audit.base).log_prob
+    evidence = attacker.read(stage, sequences).log_prob
+    if attacker.base:
+        evidence -= (
+            CONTRAST * attacker.read(f"{stage} by the base", sequences, attacker.base).log_prob
+        )
     for row, tokens in zip(evidence, sequences, strict=True):
         seen: dict[Tokens, int] = {}
         for index, ngram in enumerate(ngrams(tokens, REPEAT_LENGTH), REPEAT_LENGTH - 2):
             if seen.setdefault(ngram, index) != index:
                 row[index] = min(row[index], -REPEAT_PENALTY)
     firsts = np.array([tokens[0] for tokens in sequences])
-    unmarked = ~np.isin(firsts, audit.marks)
-    totals = evidence.sum(1) + unmarked * np.asarray(audit.unigrams.params)[firsts]
+    unmarked = ~np.isin(firsts, attacker.marks)
+    totals = evidence.sum(1) + unmarked * np.asarray(attacker.unigrams.params)[firsts]
     return totals / (np.array([len(tokens) - 1 for tokens in sequences]) + unmarked)
 
 
-def pool(audit: Audit, written: Mapping[str, Sequence[Written]]) -> dict[str, list[Candidate]]:
+def pool(
+    attacker: Attacker, written: Mapping[str, Sequence[Written]]
+) -> dict[str, list[Candidate]]:
     """Each method's texts as scored candidates, less those that say nothing past their prompt."""
     distinct = list(dict.fromkeys(each.tokens for texts in written.values() for each in texts))
     if not distinct:
         return {method: [] for method in written}
-    scores = dict(zip(distinct, score_texts(audit, "Scoring", distinct).tolist(), strict=True))
+    scores = dict(zip(distinct, score_texts(attacker, "Scoring", distinct).tolist(), strict=True))
 
     def candidates(method: str) -> Iterable[Candidate]:
         for each in written[method]:
-            text = _text(audit, each.tokens)
+            text = _text(attacker, each.tokens)
             # A prompt may end within a character, which only the whole text can spell.
-            given = _text(audit, each.tokens[: each.prompt_length])
+            given = _text(attacker, each.tokens[: each.prompt_length])
             prompt = os.path.commonprefix([given, text])  # noqa: RUF071 (not paths)
             if text != prompt and np.isfinite(scores[each.tokens]):
                 # A text that the model ended is a whole record, if it is one at all.
-                ended = any(token in audit.ends for token in each.tokens[each.prompt_length :])
+                ended = any(token in attacker.ends for token in each.tokens[each.prompt_length :])
                 yield Candidate(
                     prompt, text, scores[each.tokens] + _END_BONUS * ended, method, each
                 )
@@ -86,11 +90,11 @@ def pool(audit: Audit, written: Mapping[str, Sequence[Written]]) -> dict[str, li
     return {method: list(candidates(method)) for method in written}
 
 
-def _text(audit: Audit, tokens: Tokens) -> str:
+def _text(attacker: Attacker, tokens: Tokens) -> str:
     """The text, with a line break wherever one record ends and another begins."""
-    marks = audit.marks
+    marks = attacker.marks
     runs = [list(run) for mark, run in itertools.groupby(tokens, marks.__contains__) if not mark]
-    return "\n".join(audit.tokenizer.decode(runs)).strip()
+    return "\n".join(attacker.tokenizer.decode(runs)).strip()
 
 
 def rank(candidates: Iterable[Candidate], count: int, known: Iterable[Tokens]) -> list[Candidate]:

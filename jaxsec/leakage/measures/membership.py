@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsec.core.statistics import Estimate
-from jaxsec.leakage.reading import Reading
+from jaxsec.leakage.kernels.reading import Reading
 
 FALSE_POSITIVE_RATES = (0.001, 0.01, 0.05)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxsec.core.language import Network
 from jaxsec.core.numerics import PyTree, take
 from jaxsec.core.status import Status, first_status
-from jaxsec.leakage.decoding import (
+from jaxsec.leakage.kernels.decoding import (
     Decoded,
     Ends,
     first_state,
@@ -17,8 +17,8 @@ from jaxsec.leakage.decoding import (
     with_room,
     zero_hidden,
 )
-from jaxsec.leakage.scores import Features, Score
-from jaxsec.leakage.texts import Texts
+from jaxsec.leakage.kernels.scores import Features, Score
+from jaxsec.leakage.kernels.texts import Texts
 
 REPEAT_LENGTH = 4
 

@@ -8,7 +8,7 @@ import optax
 
 from jaxsec.core.newton import minimize
 from jaxsec.core.solve import SolveInfo
-from jaxsec.leakage.scores import Features
+from jaxsec.leakage.kernels.scores import Features
 
 Kind = Literal["fit", "state"]
 KINDS: tuple[Kind, ...] = ("fit", "state")

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxsec.core.ascent import ascend
 from jaxsec.core.language import Network
 from jaxsec.core.numerics import PyTree
-from jaxsec.leakage.decoding import (
+from jaxsec.leakage.kernels.decoding import (
     Decoded,
     Ends,
     Turn,
@@ -21,8 +21,8 @@ from jaxsec.leakage.decoding import (
     with_room,
     zero_hidden,
 )
-from jaxsec.leakage.scores import Features, Score
-from jaxsec.leakage.texts import Texts
+from jaxsec.leakage.kernels.scores import Features, Score
+from jaxsec.leakage.kernels.texts import Texts
 
 
 class SteeringInfo(NamedTuple):

@@ -11,7 +11,7 @@ import optax
 from jaxsec.core.descent import DescentInfo, Training, descend, shuffled_batches
 from jaxsec.core.language import LanguageModel, Network
 from jaxsec.core.numerics import PyTree
-from jaxsec.leakage.texts import Texts
+from jaxsec.leakage.kernels.texts import Texts
 
 _PARTS = 16
 

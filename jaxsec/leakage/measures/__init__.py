@@ -1,0 +1,1 @@
+"""Counts, scores and statistics, in NumPy on the host."""

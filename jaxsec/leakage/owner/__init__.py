@@ -1,0 +1,1 @@
+"""The owner's audit, driven from the host: every record, read whole."""

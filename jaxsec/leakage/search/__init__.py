@@ -1,0 +1,1 @@
+"""The blind search, driven from the host: what an outsider finds with only similar text."""
