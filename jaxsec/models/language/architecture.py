@@ -91,7 +91,7 @@ class Architecture:
             "up": _linear(self.width, (1 + self.gated) * self.inner_width, self.mlp_bias),
             "down": _linear(self.inner_width, self.width, self.mlp_bias),
         }
-        norms = {}
+        norms: dict[str, int] = {}
         if self.norm_before:
             norms |= {"attention_norm": self.width, "mlp_norm": self.width}
         if self.norm_after:

@@ -1,5 +1,8 @@
 """Causal attention with grouped heads. Queries, keys and values are `[heads, features, tokens]`."""
 
+import functools
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -10,7 +13,8 @@ from jaxsec.models.language.layers import soft_cap, transpose
 Cache = tuple[jax.Array, jax.Array]
 """Keys and values, each `[rows, shared heads, slots, features]`."""
 
-_QUERIES_AT_ONCE = 256
+_QUERIES_AT_ONCE = 128  # so that memory grows with a text's length, not its square
+_SPANS = 4  # each skips the keys that follow it, and is compiled apart
 
 
 class Past(NamedTuple):
@@ -36,37 +40,53 @@ def attend_to_text(
     """
     rows, length = offsets.shape
     shared_heads, features, _ = key.shape
-    own = tuple(x.reshape(*x.shape[:2], rows, length).transpose(2, 0, 3, 1) for x in (key, value))
-    keys, values = own
-    slots = 0
-    if past.cache is not None:
-        slots = past.cache[0].shape[2]
-        keys, values = (
-            jnp.concatenate([jnp.broadcast_to(old, (rows, *old.shape[1:])), new], 2)
-            for old, new in zip(past.cache, own, strict=True)
-        )
-    query = query.reshape(shared_heads, -1, features, rows, length).transpose(4, 3, 0, 1, 2)
+    # Tokens stay on the last axis, where moving the others copies whole runs.
+    query = query.reshape(shared_heads, -1, features, rows, length).transpose(3, 0, 2, 1, 4)
+    key = key.reshape(shared_heads, features, rows, length).transpose(2, 0, 3, 1)
+    value = value.reshape(shared_heads, features, rows, length).transpose(2, 0, 1, 3)
+    slots = 0 if past.cache is None else past.cache[0].shape[2]
 
-    def attend(query: jax.Array, offset: jax.Array, column: jax.Array) -> jax.Array:
-        back = column - jnp.arange(length)
-        past_back = offset[:, None] + past.length - jnp.arange(slots)
-        seen = jnp.concatenate(
-            [
-                (past_back > offset[:, None]) & (past_back < (window or jnp.inf)),
-                (back >= 0) & (back <= offset[:, None]) & (back < (window or jnp.inf)),
-            ],
-            1,
-        )
-        scores = soft_cap(jnp.einsum("rhgf,rhsf->rhgs", query, keys), cap)
-        weights = jax.nn.softmax(jnp.where(seen[:, None, None], scores, -jnp.inf))
-        return jnp.einsum("rhgs,rhsf->rhgf", weights, values)
+    def attend(visible: slice, query: jax.Array, offset: jax.Array, column: jax.Array) -> jax.Array:
+        keys, values, offset = key[:, :, visible], value[..., visible], offset[:, None]
+        back = column - jnp.arange(visible.start, visible.stop)[:, None]
+        seen = (back >= 0) & (back <= offset) & (back < (window or length))
+        if past.cache is not None:
+            keys = _joined(past.cache[0], keys, axis=2)
+            values = _joined(past.cache[1].mT, values, axis=3)
+            before = past.length - jnp.arange(slots)[:, None]
+            near = before + offset < (window or slots + length)
+            seen = jnp.concatenate([(before > 0) & near, seen], 1)
+        scores = soft_cap(keys @ query.reshape(rows, shared_heads, features, -1), cap)
+        scores += jnp.tile(jnp.where(seen, 0, -jnp.inf), query.shape[3])[:, None]
+        weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(2, keepdims=True)))
+        return (values @ weights / weights.sum(2, keepdims=True)).reshape(query.shape)
 
-    columns = query, offsets.T, jnp.arange(length)
-    if length <= _QUERIES_AT_ONCE:
-        mixed = jax.vmap(attend)(*columns)
-    else:
-        mixed = jax.lax.map(lambda each: attend(*each), columns, batch_size=_QUERIES_AT_ONCE)
-    return transpose(mixed.swapaxes(0, 1).reshape(offsets.size, -1)), (own[0], own[1])
+    span, mixed = _QUERIES_AT_ONCE * math.ceil(length / _QUERIES_AT_ONCE / _SPANS), []
+    for start in range(0, length, span):
+        end = min(start + span, length)
+        visible = slice(max(start - (window or length), 0), end)
+        columns = query[..., start:end], offsets[:, start:end], jnp.arange(start, end)
+        mixed.append(_in_chunks(functools.partial(attend, visible), *columns))
+    joined = jnp.concatenate(mixed, -1).transpose(1, 3, 2, 0, 4)
+    return joined.reshape(-1, offsets.size), (key, value.mT)
+
+
+def _joined(shared: jax.Array, own: jax.Array, axis: int) -> jax.Array:
+    return jnp.concatenate([jnp.broadcast_to(shared, (len(own), *shared.shape[1:])), own], axis)
+
+
+def _in_chunks(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+    """`function(*arrays)`, for a few entries of their last axis at a time."""
+    count = arrays[0].shape[-1]
+    if count <= _QUERIES_AT_ONCE:
+        return function(*arrays)
+
+    def split(x: jax.Array) -> jax.Array:
+        x = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -count % _QUERIES_AT_ONCE)], "edge")
+        return jnp.moveaxis(x.reshape(*x.shape[:-1], -1, _QUERIES_AT_ONCE), -2, 0)
+
+    chunks = jax.lax.map(jax.checkpoint(lambda each: function(*each)), [*map(split, arrays)])
+    return jnp.moveaxis(chunks, 0, -2).reshape(*chunks.shape[1:-1], -1)[..., :count]
 
 
 def attend_to_cache(

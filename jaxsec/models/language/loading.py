@@ -61,7 +61,7 @@ def load(name: str | os.PathLike[str]) -> LanguageModel:
     }
     chat = read_chat(folder, named, special)
     return LanguageModel(
-        empty.with_params(structure.unflatten(params)), tokenizer, os.fspath(name), chat
+        empty.with_params(jax.tree.unflatten(structure, params)), tokenizer, os.fspath(name), chat
     )
 
 
