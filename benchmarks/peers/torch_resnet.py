@@ -11,11 +11,11 @@ def features(tensors, settings, x):
         parts = ("running_mean", "running_var", "weight", "bias")
         return functional.batch_norm(x, *(tensors[f"{norm}.{part}"] for part in parts))
 
-    if x.shape[-2:] != (224, 224):
-        sides = [side * int(224 / settings["crop_pct"]) // min(x.shape[2:]) for side in x.shape[2:]]
-        x = functional.interpolate(x, sides, mode="bicubic", antialias=True)
-        top, left = (round((side - 224) / 2) for side in sides)
-        x = x[..., top : top + 224, left : left + 224]
+    sides = [side * int(224 / settings["crop_pct"]) // min(x.shape[2:]) for side in x.shape[2:]]
+    for size in ((x.shape[2], sides[1]), sides):  # Pillow clips after each direction
+        x = functional.interpolate(x, size, mode="bicubic", antialias=True).clamp(0, 1)
+    top, left = (round((side - 224) / 2) for side in sides)
+    x = x[..., top : top + 224, left : left + 224]
     mean, deviation = (torch.tensor(settings[key])[:, None, None] for key in ("mean", "std"))
     x = functional.max_pool2d(layer((x - mean) / deviation, "conv1", "bn1", 2).relu(), 3, 2, 1)
     blocks = {key.removesuffix(".conv2.weight") for key in tensors if key.endswith("conv2.weight")}

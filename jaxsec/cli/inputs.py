@@ -28,15 +28,26 @@ def names_a_factory(model: str) -> bool:
 @functools.lru_cache(2)
 def network(name: str, data: "Dataset", layer: str | None, image_size: int | None) -> "Network":
     from jaxsec import models
+    from jaxsec.core.suitability import suited_to
 
     if name not in ("mlp", "cnn") and not names_a_factory(name):
-        return models.resnet(name, image_size=image_size, layer=layer)
-    if image_size is not None:
-        raise InputError("--image-size is for a ResNet; drop it.")
+        return suited_to(models.resnet(name, image_size=image_size, layer=layer), data)
+    check_image_size(data, image_size)
     if name in ("mlp", "cnn"):
         return getattr(models, name)(data, layer=layer)
     sys.path.append(str(Path.cwd()))  # as with `python -m`
-    return models.from_factory(name, data, layer=layer)
+    return suited_to(models.from_factory(name, data, layer=layer), data)
+
+
+def check_image_size(data: "Dataset", image_size: int | None) -> None:
+    """For a model that scales nothing itself: refuse a size that reading did not bring about."""
+    if image_size is not None and not (
+        data.file_names and data.codec.shape[:2] == (image_size, image_size)
+    ):
+        raise InputError(
+            "--image-size scales down the images of class folders, and sets a pretrained model's "
+            f"size; {data.name} has rows of shape {data.codec.shape}, so drop it."
+        )
 
 
 @functools.lru_cache(2)

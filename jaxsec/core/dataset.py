@@ -1,8 +1,9 @@
 """What an evaluation knows of data. `jaxsec.data` builds these from files and arrays."""
 
 import dataclasses
+import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -53,6 +54,12 @@ class Codec(Protocol):
     def bound(self, value: float) -> np.ndarray:
         """A bound that the user gave, for each feature in the model's units."""
 
+    def read(self, path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The features and label values of further rows, saved in the data's own form."""
+
+    def matching(self, column: str, value: str, position: np.ndarray) -> np.ndarray:
+        """For the input's rows at `position`, whether `column` holds `value`."""
+
     def export(self, x: np.ndarray, labels: np.ndarray, origin: np.ndarray) -> Export:
         """Features and label values back in the input's form. `origin` holds input positions."""
 
@@ -70,6 +77,8 @@ class Dataset:
     notes: tuple[str, ...] = ()
     drawn: tuple[str, ...] = ()  # the splits that were set aside from the training rows
     files: tuple[Path, ...] = ()  # the files or folders that it was read from
+    # For class folders: `file_names[split][position]` is a row's path within the folder.
+    file_names: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
     @property
     def size(self) -> int:

@@ -7,6 +7,9 @@ from typing import TypeVar
 import jax
 import numpy as np
 
+from jaxsec.core.network import Network
+from jaxsec.core.numerics import PyTree
+
 _Array = TypeVar("_Array", np.ndarray, jax.Array)
 _CHANNELS = (1, 3, 4)
 _PIXELS_IN_CACHE = 25 * 32 * 32
@@ -41,10 +44,16 @@ def stored_as(images: _Array, shape: Sequence[int]) -> _Array:
     return images.reshape(len(images), *shape)
 
 
-def rows_at_once(shape: Sequence[int]) -> int:
-    """How many rows to send through a network together. On a CPU they should stay in its cache."""
+def rows_at_once(shape: Sequence[int], model: PyTree = None) -> int:
+    """How many rows to send through a network together. On a CPU they should stay in its cache.
+
+    A `Network` anywhere in `model` that scales pictures up counts them at that size.
+    """
+    parts = jax.tree.leaves(model, is_leaf=lambda part: isinstance(part, Network))
+    scaled = [part.image_size for part in parts if isinstance(part, Network) and part.image_size]
+    values = max([math.prod(shape), *(3 * math.prod(size) for size in scaled)])
     pixels = _PIXELS_IN_CACHE if jax.default_backend() == "cpu" else _PIXELS_ON_ACCELERATOR
-    return int(np.clip(3 * pixels // math.prod(shape), 2, 1024))
+    return int(np.clip(3 * pixels // values, 2, 1024))
 
 
 def _channels_first(shape: Sequence[int]) -> bool:

@@ -8,6 +8,7 @@ import jax
 
 from jaxsec.core.cpu.fastpath import fast_gradients
 from jaxsec.core.numerics import PyTree
+from jaxsec.core.tracing import count_operations
 
 FeatureFunction = Callable[[PyTree, jax.Array], jax.Array]
 
@@ -30,7 +31,7 @@ Init = Callable[[jax.Array, jax.Array], tuple[PyTree, PyTree]]
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Network:
-    """A model and its weights. `jaxsec.models` makes these from Flax modules.
+    """A model and its weights. `jaxsec.models` makes these from other frameworks' models.
 
     Attributes:
       params: what gradients train; None if the network is yet to be initialised and trained.
@@ -38,6 +39,7 @@ class Network:
       forward: runs it.
       init: draws fresh weights; None if that is not possible.
       name: for reports.
+      image_size: `(height, width)`, if it takes pictures in [0, 1] and scales them to that size.
     """
 
     params: PyTree
@@ -45,6 +47,7 @@ class Network:
     forward: Forward = dataclasses.field(metadata={"static": True})
     init: Init | None = dataclasses.field(default=None, metadata={"static": True})
     name: str = dataclasses.field(default="network", metadata={"static": True})
+    image_size: tuple[int, int] | None = dataclasses.field(default=None, metadata={"static": True})
 
     @classmethod
     def from_function(cls, feature_fn: FeatureFunction, params: PyTree) -> "Network":
@@ -70,13 +73,13 @@ class Network:
         return self.run(x).embedding.reshape(len(x), -1)
 
     def operations(self, shape: tuple[int, ...]) -> float:
-        """On the host: the floating-point operations in one row's forward pass."""
+        """On the host: the floating-point operations in one row's forward pass.
+
+        They are counted as written, before the fast path, so the count is alike on every backend.
+        """
         x = jax.ShapeDtypeStruct((16, *shape), "float32")
-        abstract = jax.eval_shape(lambda network: network, self)
-        # Counted for a CPU, so that a search is sized alike on every backend.
-        with jax.default_device(jax.local_devices(backend="cpu")[0]):
-            lowered = jax.jit(Network.run).lower(abstract, x)
-        return max((lowered.cost_analysis() or {}).get("flops", 0) / 16, 1.0)
+        traced = jax.make_jaxpr(self.forward)(self.params, self.state, x, None)
+        return max(count_operations(traced.jaxpr) / 16, 1.0)
 
     def with_weights(self, params: PyTree, state: PyTree) -> Self:
         return dataclasses.replace(self, params=params, state=state)

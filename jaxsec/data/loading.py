@@ -21,29 +21,43 @@ def load(
     table: TableOptions | None = None,
     seed: int = 0,
     regression: bool = False,
+    image_size: int | None = None,
 ) -> Dataset:
     """Load a built-in data set by name, an `.npz` file, a table, or class folders of images.
 
-    Splits that the source lacks are drawn by `seed`. `table` says how to read a table. With
-    `regression`, the label is one numeric target.
+    Args:
+      source: the name or the path.
+      table: how to read a table.
+      seed: draws the splits that the source lacks.
+      regression: whether the label is one numeric target.
+      image_size: images in class folders that are at least this large are scaled and cropped to
+        a square of this side as they are read. Other sources are left as they are.
     """
-    path = Path(source)
-    if source not in BUILT_IN and not path.exists():
+    if image_size is not None and image_size < 1:
+        raise InputError(f"The image size is {image_size}; give a side in pixels, such as 64.")
+    path, built_in = Path(source), source in BUILT_IN
+    if not built_in and not path.exists():
         raise InputError(
             f"{source} does not exist; give a table, an .npz file, a folder of class folders or a "
             f"built-in name ({', '.join(BUILT_IN)})."
         )
-    if source not in BUILT_IN and not path.is_dir() and path.suffix.lower() != ".npz":
-        return read_table(path, table or TableOptions(), seed, regression)
-    if table not in (None, TableOptions()):
+    has_classes = built_in or path.is_dir()
+    is_table = not has_classes and path.suffix.lower() != ".npz"
+    if not is_table and table not in (None, TableOptions()):
         raise InputError(
             f"{source} is not a table, so options such as --label do not apply; drop them."
         )
-    if regression and (source in BUILT_IN or path.is_dir()):
+    if regression and has_classes:
         raise InputError(f"{source} has classes, not a numeric target; drop --regression.")
-    if source in BUILT_IN:
+    if built_in:
         return _digits(seed)
-    return read_folders(path, seed) if path.is_dir() else read_npz(path, seed, regression)
+    if is_table:
+        data = read_table(path, table or TableOptions(), seed, regression)
+    elif path.is_dir():
+        data = read_folders(path, seed, image_size)
+    else:
+        data = read_npz(path, seed, regression)
+    return dataclasses.replace(data, files=(path.resolve(),))
 
 
 def _digits(seed: int) -> Dataset:

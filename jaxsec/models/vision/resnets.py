@@ -12,11 +12,11 @@ import numpy as np
 from flax import linen as nn
 from flax import traverse_util
 
-from jaxsec.core.images import channels_last, image_shape
 from jaxsec.core.network import Network
 from jaxsec.errors import InputError
 from jaxsec.models import weights
 from jaxsec.models.adapters.linen import from_linen
+from jaxsec.models.vision.preprocessing import Preprocessing, timm_preprocessing
 
 _ARCHITECTURES = re.compile(r"(wide_)?resnet(18|26|34|50|101|152|200)(_2)?")
 _NORM_NAMES = {
@@ -55,35 +55,17 @@ class ResNet(nn.Module):
 
     stem: _Layer
     stages: tuple[tuple[tuple[_Layer, ...], ...], ...]
-    size: int
-    crop_share: float
-    method: str
-    mean: tuple[float, ...]
-    deviation: tuple[float, ...]
+    preprocessing: Preprocessing
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        x = nn.relu(_normalized_conv(self._prepared(x), self.stem, 2, "conv1", "bn1"))
+        x = nn.relu(_normalized_conv(self.preprocessing(x), self.stem, 2, "conv1", "bn1"))
         x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
         for stage, blocks in enumerate(self.stages):
             for index, layers in enumerate(blocks):
                 stride = 2 if stage and not index else 1
                 x = _Block(layers, stride, name=f"layer{stage + 1}_{index}")(x)
         return x.mean(axis=(1, 2))
-
-    @nn.nowrap
-    def _prepared(self, x: jax.Array) -> jax.Array:
-        """Scaled by the shorter side, cropped at the centre and standardised."""
-        if image_shape(x.shape[1:]) is None:
-            raise InputError(f"Rows of shape {x.shape[1:]} are not pictures; a ResNet needs them.")
-        x = channels_last(x)[..., :3]
-        sides = np.array(x.shape[1:3])
-        if np.any(sides != self.size):
-            scaled = sides * int(self.size / self.crop_share) // sides.min()
-            x = jax.image.resize(x, (len(x), *scaled.tolist(), x.shape[3]), self.method)
-            top, left = np.round((scaled - self.size) / 2).astype(int)
-            x = x[:, top : top + self.size, left : left + self.size]
-        return (x - jnp.array(self.mean, x.dtype)) / jnp.array(self.deviation, x.dtype)
 
 
 def resnet(
@@ -94,11 +76,8 @@ def resnet(
     Args:
       source: holds `config.json` and `model.safetensors`.
       image_size: the side that pictures are scaled to; by default the one it was trained at.
-        Pictures that already have that size are not scaled or cropped.
       layer: a block such as `"layer3_1"`. The default is the pooled features.
     """
-    if image_size is not None and not 8 <= image_size <= 2048:
-        raise InputError(f"The image size is {image_size}; give from 8 to 2048.")
     folder = weights.locate(source)
     config = weights.read_config(folder)
     architecture = str(config.get("architecture") or config.get("model_type"))
@@ -109,23 +88,22 @@ def resnet(
         )
     if unknown := set(config.get("model_args", ())) - {"num_classes", "drop_rate"}:
         raise InputError(f"{source} sets {min(unknown)}, which this ResNet does not implement.")
-    tensors, settings = weights.read_tensors(folder), config.get("pretrained_cfg", config)
+    preprocessing = timm_preprocessing(config.get("pretrained_cfg", config), image_size)
+    tensors = weights.read_tensors(folder)
     try:
         module = ResNet(
             stem=_layer(tensors["conv1.weight"]),
             stages=tuple(_blocks(tensors, stage) for stage in range(1, 5)),
-            size=image_size or settings["input_size"][-1],
-            crop_share=settings["crop_pct"],
-            method=settings["interpolation"],
-            mean=tuple(settings["mean"]),
-            deviation=tuple(settings["std"]),
+            preprocessing=preprocessing,
         )
     except KeyError as missing:
         raise InputError(f"{source} lacks {missing}; save it again with timm.") from None
     network, variables = from_linen(module, layer=layer), _variables(tensors)
     _check_shapes(source, module, variables)
     params = variables.pop("params")
-    return dataclasses.replace(network, params=params, state=variables, name=architecture)
+    return dataclasses.replace(
+        network, params=params, state=variables, name=architecture, image_size=preprocessing.size
+    )
 
 
 def _layer(kernel: np.ndarray) -> _Layer:
@@ -152,7 +130,7 @@ def _variables(tensors: dict[str, np.ndarray]) -> dict[str, Any]:
 
 
 def _check_shapes(source: object, module: ResNet, variables: dict[str, Any]) -> None:
-    example = jax.ShapeDtypeStruct((1, module.size, module.size, 3), jnp.float32)
+    example = jax.ShapeDtypeStruct((1, *module.preprocessing.size, 3), jnp.float32)
     needed = jax.eval_shape(functools.partial(module.init, jax.random.key(0)), example)
     wanted, found = (
         {(path, leaf.shape) for path, leaf in traverse_util.flatten_dict(tree, sep=".").items()}
