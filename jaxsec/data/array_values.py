@@ -20,7 +20,7 @@ def are_pixels(x: np.ndarray) -> bool:
         return False
     if not flat and largest >= _DARKEST_PICTURES:
         return True
-    bright = np.count_nonzero(x >= 128) >= _BRIGHT_SHARE * np.count_nonzero(x)
+    bright = bool(np.count_nonzero(x >= 128) >= _BRIGHT_SHARE * np.count_nonzero(x))
     if flat and bright == _could_be_picture(x.shape[1:]):
         return bright
     shape = ", or shape them (rows, height, width)" if flat else ""

@@ -181,7 +181,8 @@ def from_arrays(
     }
     sizes = {split: len(rows.x) for split, rows in splits.items()}
     notes = _describe(codec), *remarks, describe_splits(sizes, missing, seed, not regression)
-    return Dataset(name, **splits, classes=classes, codec=codec, notes=notes, drawn=tuple(missing))
+    three = splits["train"], splits["validation"], splits["test"]
+    return Dataset(name, *three, classes, codec, notes, tuple(missing))
 
 
 def read_npz(path: Path, seed: int, regression: bool = False) -> Dataset:
