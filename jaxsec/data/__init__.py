@@ -1,9 +1,6 @@
 """Data sets from tables, arrays, image folders, text and built-in names."""
 
-from jaxsec.core.dataset import Dataset
-from jaxsec.data.arrays import from_arrays
-from jaxsec.data.loading import load
-from jaxsec.data.tables import TableOptions
-from jaxsec.data.text import load_corpus
+import lazy_loader
 
-__all__ = ["Dataset", "TableOptions", "from_arrays", "load", "load_corpus"]
+# `--help` reads the settings that are declared here, and must not wait for NumPy or JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
