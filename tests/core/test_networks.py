@@ -5,7 +5,7 @@ import optax
 import pytest
 from jax import lax
 
-from jaxsec.core import Status, Training, descend, fast_gradients, shuffled_batches
+from jaxsec.core import Status, Training, descend, fast_gradients, in_bfloat16, shuffled_batches
 from tests.support import central_difference
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -42,6 +42,8 @@ CASES = {
         (2, 7, 6, 4),
         (3, 3, 2, 6),
     ),
+    "pointwise": (conv((2, 1), "VALID"), (2, 5, 4, 3), (1, 1, 3, 4)),
+    "depthwise": (conv((2, 1), feature_group_count=3), (2, 8, 5, 3), (3, 2, 1, 3)),
     "pool": (pool((1, 2, 2, 1), (1, 2, 2, 1), "VALID"), (2, 7, 6, 3), (3,)),
     "padded pool": (pool((1, 3, 2, 1), (1, 3, 2, 1), "SAME"), (2, 7, 5, 3), (3,)),
     "overlapping pool": (pool((1, 3, 3, 1), (1, 2, 2, 1), "SAME"), (2, 7, 6, 3), (3,)),
@@ -57,12 +59,62 @@ def test_the_fast_path_has_the_same_value_and_two_derivatives(case):
     def derivatives(function):
         first = jax.grad(lambda inputs: jnp.sum(jnp.sin(function(*inputs))))
         second = jax.grad(lambda inputs: sum(jnp.sum(g**2) for g in first(inputs)))
-        return jax.jit(lambda inputs: (function(*inputs), first(inputs), second(inputs)))(inputs)
+        return jax.jit(lambda a: (jax.jvp(function, a, a), first(a), second(a)))(inputs)
 
     fast = fast_gradients(jax.jit(operation))
     assert str(jax.make_jaxpr(fast)(*inputs)) != str(jax.make_jaxpr(operation)(*inputs))
     for ours, plain in zip(*map(jax.tree.leaves, map(derivatives, (fast, operation))), strict=True):
         np.testing.assert_allclose(ours, plain, atol=1e-9 * np.abs(plain).max())
+
+
+def small_cnn(x, w):
+    return pool((1, 2, 2, 1), (1, 2, 2, 1), "VALID")(conv()(x, w), 1.0)
+
+
+IMAGES, KERNELS = (
+    np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    for shape in ((2, 1, 4, 4, 16), (2, 3, 3, 16, 16))
+)
+
+
+@pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0), "devices"])
+def test_the_fast_path_maps_over_inputs_kernels_and_devices(axes):
+    def gradients(function):
+        if axes == "devices":
+            mesh, each = jax.make_mesh((2,), ("d",), (jax.sharding.AxisType.Auto,)), jax.P("d")
+            mapped = jax.shard_map(function, mesh=mesh, in_specs=(each, jax.P()), out_specs=each)
+            inputs = IMAGES[:, 0], KERNELS[0]
+        else:
+            mapped = jax.vmap(function, axes)
+            inputs = [a if i == 0 else a[0] for a, i in zip((IMAGES, KERNELS), axes, strict=True)]
+        return jax.jit(jax.grad(lambda *inputs: jnp.sum(mapped(*inputs) ** 2), (0, 1)))(*inputs)
+
+    for ours, plain in zip(*map(gradients, (fast_gradients(small_cnn), small_cnn)), strict=True):
+        np.testing.assert_allclose(ours, plain, atol=1e-5 * np.abs(plain).max())
+
+
+def test_the_fast_path_is_for_a_cpu_alone_and_can_be_turned_off(monkeypatch):
+    def has_convolution(platform):
+        gradient = jax.jit(jax.grad(lambda *inputs: fast_gradients(small_cnn)(*inputs).sum()))
+        exported = jax.export.export(gradient, platforms=[platform])(IMAGES[0], KERNELS[0])
+        return "stablehlo.convolution" in exported.mlir_module()
+
+    assert not has_convolution("cpu") and has_convolution("cuda") and has_convolution("tpu")
+    monkeypatch.setenv("JAXSEC_FAST_PATH", "0")
+    assert has_convolution("cpu")
+
+
+def test_bfloat16_reaches_the_fast_paths_convolutions_forward_and_backward():
+    def results(function, x, w, slope):
+        value, backward = jax.vjp(function, x, w)
+        return value, *backward(slope)
+
+    inputs = IMAGES[0], KERNELS[0], IMAGES[1]
+    rounded = [a.astype(jnp.bfloat16).astype(np.float32) for a in inputs]
+    run = jax.jit(results, static_argnums=0)
+    narrow = run(in_bfloat16(fast_gradients(conv())), *inputs)
+    for ours, exact, wide in zip(narrow, run(conv(), *rounded), run(conv(), *inputs), strict=True):
+        assert np.abs(ours - exact).max() < 1e-3 < 1e-2 < np.abs(ours - wide).max()
 
 
 def test_each_pass_of_batches_visits_every_row_once():

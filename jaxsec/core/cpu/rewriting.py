@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
+from jaxsec.core.cpu.bilinear import bilinear
+
 Rule = Callable[[str, list[Any], dict[str, Any]], jax.Array | None]
 """`(primitive's name, inputs, options)` to its result, or to None to leave it as it is."""
 
@@ -30,7 +32,8 @@ def rewritten(function: Callable[..., Any], rule: Rule) -> Callable[..., Any]:
 def in_bfloat16(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` with its matrix products and convolutions in bfloat16, and the rest as it was.
 
-    That is enough for searches that follow a gradient's sign, and too little for solves.
+    That is enough for searches that follow a gradient's sign, and too little for solves. A CPU has
+    no bfloat16 convolution, so there the operands are rounded to it and nothing is gained.
 
     >>> float(in_bfloat16(jnp.dot)(jnp.array([1.001]), jnp.array([3.0])))
     3.0
@@ -39,6 +42,8 @@ def in_bfloat16(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _narrow(name: str, inputs: list[Any], options: dict[str, Any]) -> jax.Array | None:
+    if name == "bilinear":
+        return bilinear(*inputs, product=options["product"].narrowed(), slot=options["slot"])
     if name not in _PRODUCTS or not jnp.issubdtype(wide := jnp.result_type(*inputs), jnp.floating):
         return None
     narrow = (jnp.asarray(array, jnp.bfloat16) for array in inputs)

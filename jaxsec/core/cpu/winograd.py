@@ -37,6 +37,11 @@ def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
     return image.reshape(count, rows * _OUT, columns * _OUT, -1)[:, :height, :width]
 
 
+def input_gradient(kernel: jax.Array, slope: jax.Array) -> jax.Array:
+    """The gradient of `convolve(x, kernel)` in `x`, given the gradient in its output."""
+    return convolve(slope, kernel[::-1, ::-1].swapaxes(2, 3))
+
+
 def correlate(x: jax.Array, slope: jax.Array) -> jax.Array:
     """The gradient of `convolve(x, kernel)` in its kernel, given the gradient in its output."""
     inputs = _transform(_FROM_IMAGE, _tiles(x, _IN))

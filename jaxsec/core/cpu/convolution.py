@@ -1,0 +1,134 @@
+"""A two-dimensional convolution and its gradients, each in the form that a CPU runs fastest."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxsec.core.cpu import winograd
+from jaxsec.core.cpu.bilinear import INPUT, KERNEL, OUTPUT, bilinear
+from jaxsec.core.cpu.pooling import taps
+from jaxsec.core.cpu.rewriting import rewritten
+
+_WINOGRAD_CHANNELS = 16  # with fewer, the transforms cost more than they save
+_MOST_PATCHES, _MOST_DEPTHWISE_TAPS = 16, 49
+_Function = Callable[[jax.Array, jax.Array], jax.Array]
+
+
+@dataclasses.dataclass(frozen=True)
+class Convolution:
+    """Of `[rows, height, width, channels]` with `[height, width, channels, filters]`."""
+
+    input_shape: tuple[int, ...]
+    kernel_shape: tuple[int, ...]
+    window_strides: tuple[int, ...]
+    padding: tuple[tuple[int, int], ...]
+    lhs_dilation: tuple[int, ...]
+    rhs_dilation: tuple[int, ...]
+    feature_group_count: int
+    batch_group_count: int
+    precision: Any
+    narrow: bool = False
+
+    def narrowed(self) -> "Convolution":
+        return dataclasses.replace(self, narrow=True, precision=None)
+
+    def compute(self, slot: int, first: jax.Array, second: jax.Array, on_cpu: bool) -> jax.Array:
+        if not on_cpu:
+            dtype = jnp.bfloat16 if self.narrow else first.dtype
+            result = self._derived(self._plain, slot)(first.astype(dtype), second.astype(dtype))
+            return result.astype(first.dtype)
+        # XLA itself widens narrow operands on a CPU.
+        operands = [a.astype(jnp.promote_types(a.dtype, jnp.float32)) for a in (first, second)]
+        if self.narrow:
+            operands = [lax.reduce_precision(a, exponent_bits=8, mantissa_bits=7) for a in operands]
+        return self._fastest(slot)(*operands).astype(first.dtype)
+
+    def _fastest(self, slot: int) -> _Function:
+        (_, height, width, channels), (*window, depth, filters) = (
+            self.input_shape,
+            self.kernel_shape,
+        )
+        contiguous = {*self.rhs_dilation, self.batch_group_count} == {1}
+        dense = contiguous and self.feature_group_count == 1
+        if (
+            dense
+            and (window, self.padding) == ([3, 3], ((1, 1), (1, 1)))
+            and {*self.window_strides, *self.lhs_dilation} == {1}
+            and min(depth, filters) >= _WINOGRAD_CHANNELS
+            and min(height, width) >= 4
+        ):
+            return (winograd.input_gradient, winograd.correlate, winograd.convolve)[slot]
+        # Given an image smaller than the kernel, XLA swaps the two onto a slow path.
+        if dense and (window == [1, 1] or height * width < math.prod(window) <= _MOST_PATCHES):
+            return self._derived(self._by_patches, slot)
+        depthwise = contiguous and 1 < self.feature_group_count == channels == filters
+        if depthwise and math.prod(window) <= _MOST_DEPTHWISE_TAPS and slot != INPUT:
+            return self._derived(self._depthwise, slot)
+        if slot == OUTPUT:
+            return self._plain
+        # Inside a loop XLA tunes only channels-last convolutions, which JAX's gradients are not.
+        return rewritten(self._derived(self._plain, slot), _on_cpu)
+
+    def _derived(self, convolve: _Function, slot: int) -> _Function:
+        def input_gradient(kernel: jax.Array, slope: jax.Array) -> jax.Array:
+            x = jnp.zeros_like(slope, shape=self.input_shape)
+            return jax.linear_transpose(lambda x: convolve(x, kernel), x)(slope)[0]
+
+        def kernel_gradient(x: jax.Array, slope: jax.Array) -> jax.Array:
+            kernel = jnp.zeros_like(slope, shape=self.kernel_shape)
+            return jax.linear_transpose(lambda kernel: convolve(x, kernel), kernel)(slope)[0]
+
+        return {INPUT: input_gradient, KERNEL: kernel_gradient, OUTPUT: convolve}[slot]
+
+    def _plain(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
+        options = {name: getattr(self, name) for name in _OPTIONS}
+        layout = "NHWC", "HWIO", "NHWC"
+        return lax.conv_general_dilated(x, kernel, dimension_numbers=layout, **options)
+
+    def _taps(self, x: jax.Array) -> list[jax.Array]:
+        edges = zip(self.padding, self.lhs_dilation, strict=True)
+        spread = [(0, 0, 0), *((low, high, gap - 1) for (low, high), gap in edges), (0, 0, 0)]
+        x = lax.pad(x, jnp.zeros((), x.dtype), spread)
+        return taps(x, (1, *self.kernel_shape[:2], 1), (1, *self.window_strides, 1))
+
+    def _by_patches(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
+        patches = jnp.concatenate(self._taps(x), axis=-1)
+        product = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
+        return product.reshape(*patches.shape[:-1], -1)
+
+    def _depthwise(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
+        weights = jnp.unstack(kernel.reshape(-1, 1, 1, 1, kernel.shape[-1]))
+        return functools.reduce(jnp.add, map(jnp.multiply, self._taps(x), weights))
+
+
+_OPTIONS = [field.name for field in dataclasses.fields(Convolution)][2:-1]
+
+
+def convolve(x: jax.Array, kernel: jax.Array, options: dict[str, Any]) -> jax.Array:
+    """`lax.conv_general_dilated` with these options, in any layout."""
+    return _channels_last(
+        lambda product, *both: bilinear(*both, product=product, slot=OUTPUT), x, kernel, options
+    )
+
+
+def _on_cpu(name: str, inputs: list[Any], options: dict[str, Any]) -> jax.Array | None:
+    if name != "conv_general_dilated":
+        return None
+    return _channels_last(lambda p, *both: p._fastest(OUTPUT)(*both), inputs[0], inputs[1], options)
+
+
+def _channels_last(
+    run: Callable[..., jax.Array], x: jax.Array, kernel: jax.Array, options: dict[str, Any]
+) -> jax.Array:
+    (x_batch, x_channel, *x_space), (k_out, k_in, *k_space), out = options["dimension_numbers"]
+    x = jnp.transpose(x, (x_batch, *x_space, x_channel))
+    kernel = jnp.transpose(kernel, (*k_space, k_in, k_out))
+    product = Convolution(x.shape, kernel.shape, **{name: options[name] for name in _OPTIONS})
+    return run(product, x, kernel).transpose(np.argsort([out[0], *out[2:], out[1]]))
