@@ -22,7 +22,7 @@ class Dialect(NamedTuple):
 
     delimiter: str = ","
     line_end: str = "\n"
-    encoding: str = "utf-8"
+    encoding: str = "utf_8"
     byte_order_mark: bool = False
 
 
@@ -49,6 +49,7 @@ class Cells:
     index: frozenset[int] = frozenset()  # columns of row names
     stored_numbers: frozenset[int] = frozenset()  # columns whose decimal mark is beyond doubt
     categorical: frozenset[int] = frozenset()  # columns that the file declares so
+    types: dict[int, type] = dataclasses.field(default_factory=dict)  # of columns that have one
     has_nulls: bool = False  # whether the format has a missing value that is not text
     is_ordered: bool = True  # whether every row has the same last column
     notes: tuple[str, ...] = ()

@@ -27,6 +27,7 @@ Encoder = Numeric | Categorical
 @dataclasses.dataclass(frozen=True)
 class TableCodec:
     cells: Cells
+    used: np.ndarray  # the positions of the rows that are data and have a label
     options: TableOptions
     label: int
     label_form: dict[str | int | float, str] | Style  # each class's cell, or a target's style
@@ -73,30 +74,29 @@ class TableCodec:
             missing = self.options.missing
             same = is_among(cells, (*NO_NUMBER, *(missing or ())))
             same = same if isinstance(encoder, Numeric) else words.blanked(cells, missing) == ""
-        elif (by_value := self._equal_in_value(index, value, position)).any():
-            return by_value
+        else:
+            same[self.used] |= self._equal_in_value(index, value)
         if not same.any():
             known = encoder.categories.tolist() if isinstance(encoder, Categorical) else None
             cure = f"choose from {some_of(known)}" if known else "give one that occurs there"
             raise InputError(f"No row has {value!r} in column {self.cells.names[index]!r}; {cure}.")
         return same[position]
 
-    def _equal_in_value(self, index: int, value: str, position: np.ndarray) -> np.ndarray:
-        """None match unless the column holds numbers or dates, and `value` is one."""
-        encoder, none = self.encoders.get(index), np.zeros(len(position), bool)
-        if isinstance(encoder, Categorical):
-            return none
-        rows = np.unique(position)
+    def _equal_in_value(self, index: int, value: str) -> np.ndarray | bool:
+        """For each row that is used, if the column holds numbers or dates and `value` is one."""
+        encoder = self.encoders.get(index)
+        if isinstance(encoder, Categorical) or index == self.label:
+            return False
         alone = Cells(["value"], [np.array([value], TEXT)], np.ones(1, int), None)
         try:
             like = encoder.style if encoder else None
-            column = Quantities(self.cells.take(rows), self.options).read(index, like)
+            column = Quantities(self.cells.take(self.used), self.options).read(index, like)
             wanted = column and Quantities(alone, TableOptions()).read(0, column.style)
         except InputError:
-            return none
+            return False
         if not column or not wanted or abs(wanted.values[0]) > 2**53:
-            return none
-        return (column.values == wanted.values[0])[np.searchsorted(rows, position)]
+            return False
+        return column.values == wanted.values[0]
 
     def read(self, path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
         """The features and label values of another table, encoded as the training rows were.

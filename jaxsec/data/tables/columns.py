@@ -135,6 +135,8 @@ class Categorical:
                 f"Column {name!r} has {len(categories):,} categories and the limit is "
                 f"{MAX_CATEGORIES:,}; pass --ignore for it."
             )
+        if len(categories) == 1 and counts[0] < len(train):  # a tick, or none
+            return cls(np.unique(cells[train]), "")
         return cls(categories, str(categories[counts.argmax()]))
 
     @property

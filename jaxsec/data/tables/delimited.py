@@ -15,14 +15,17 @@ _SAMPLE_CHARACTERS, _SAMPLE_LINES = 1_000_000, 200
 _QUOTED = r'"[^"]*+(?:""[^"]*+)*+"'
 
 
-def split(text: str, name: str, dialect: Dialect) -> Grid:
-    """The rows of `text`. A quote that is out of place is refused, since it can swallow rows."""
+def split(text: str, name: str, dialect: Dialect, exact: bool) -> Grid:
+    """The rows of `text`. Unless `exact`, spaces around a cell's quotes are padding.
+
+    A quote that is out of place is refused, since it can swallow rows.
+    """
     delimiter = dialect.delimiter
     require_room(text.count(delimiter) + text.count("\n"), name)
-    if delimiter != " " and '" ' in text:  # spaces after a closing quote are padding
+    if not exact and delimiter != " " and '" ' in text:
         text = re.sub(rf"(?<![^{re.escape(delimiter)}\r\n]) *({_QUOTED}) *", r"\1", text)
     reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
+        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=not exact, strict=True
     )
     rows, lines = [], [1]
     limit = csv.field_size_limit(2**31 - 1)

@@ -8,7 +8,7 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import IO, Any
 
@@ -29,7 +29,7 @@ _FORMATS = "CSV, TSV, Parquet, Feather, JSON, ARFF or a workbook"
 def read_cells(path: Path, options: TableOptions, expected: Sequence[str] = ()) -> Cells:
     """The data rows of a file. A row that holds one of the `expected` names is its header."""
     with _reading(path.name):
-        table = _open(path, options, delimited.find_delimiter)
+        table = _open(path, options)
         table = table if isinstance(table, Cells | Grid) else stored.from_arrow(table, path.name)
     if isinstance(table, Grid):
         return layout.find_table(table, path.name, options.header, expected)
@@ -43,7 +43,7 @@ def named_rows(path: Path, expected: Sequence[str] = ()) -> list[tuple[int, dict
     and Feather have no lines, so their rows are counted; their values keep their types and nesting.
     """
     with _reading(path.name):
-        table = _open(path, TableOptions(), delimited.header_delimiter)
+        table = _open(path, TableOptions(), exact=True)
         if not isinstance(table, Cells | Grid):
             return list(enumerate(table.to_pylist(), 1))
     if isinstance(table, Cells):
@@ -61,7 +61,7 @@ def named_rows(path: Path, expected: Sequence[str] = ()) -> list[tuple[int, dict
     return [(line, dict(zip(header, row, strict=False))) for line, row in rows]
 
 
-def _open(path: Path, options: TableOptions, find_delimiter: Callable[[str], str]) -> Any:
+def _open(path: Path, options: TableOptions, exact: bool = False) -> Any:
     """The file as `Cells`, a `Grid` or an Arrow table, whichever is nearest to its format."""
     name = path.name
     content, suffix = _unpacked(path)
@@ -80,9 +80,10 @@ def _open(path: Path, options: TableOptions, find_delimiter: Callable[[str], str
     if suffix in _JSON or re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:', text):
         return records.read_json(text, name)
     line_end = re.search(r"\r\n|\r|\n", text)
-    delimiter = options.delimiter or find_delimiter(text)
+    find = delimited.header_delimiter if exact else delimited.find_delimiter
+    delimiter = options.delimiter or find(text)
     dialect = Dialect(delimiter, line_end[0] if line_end else "\n", encoding, marked)
-    return delimited.split(text, name, dialect)
+    return delimited.split(text, name, dialect, exact)
 
 
 @contextlib.contextmanager

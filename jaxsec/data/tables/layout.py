@@ -72,7 +72,7 @@ def find_table(grid: Grid, name: str, header: bool | None, expected: Sequence[st
     odd = (sizes < width) | overflows
     remarks = _remarks(columns, odd, follows_gap, repeats)
     for row in np.flatnonzero(odd & ~remarks & ~repeats)[:1]:
-        raise ragged(name, lines[row], sizes[row], width)
+        raise ragged(name, int(lines[row]), int(sizes[row]), width)
     data = np.flatnonzero(~remarks & ~repeats)
 
     names = [""] * width if titles is None else titles[:width]

@@ -141,8 +141,10 @@ class Quantities:
         for index, column in enumerate(self.cells.columns):
             sample = column[:: max(1, len(column) // (10 * _PROBE))]
             sample = np.unique(sample[~is_among(sample, NO_NUMBER)]).tolist()
-            if index not in self.cells.stored_numbers and all(map(numbers.looks_numeric, sample)):
-                parts = filter(None, map(numbers.take_apart, sample))
+            if all(map(numbers.looks_numeric, sample)):
+                parts = list(filter(None, map(numbers.take_apart, sample)))
+                if index in self.cells.stored_numbers:  # only cells that were typed as text tell
+                    parts = [part for part in parts if "," in part.digits]
                 shown |= {part.marks for part in parts if len(part.marks) == 1}
         return shown
 

@@ -68,7 +68,7 @@ def _from_cells(
         raise no_rows(name)
     label = columns.find_label(whole, options, regression)
     position, values, notes = _read_rows(whole, label, options, regression)
-    labels, label_form, respelled = _labels(whole.names[label], values.pop(label))
+    labels, label_form, respelled = _labels(whole, label, values.pop(label))
     classes = find_classes(labels, f"The label column {whole.names[label]!r}", regression)
     indices = class_indices(labels, classes, "The table")
     if not values:
@@ -99,7 +99,7 @@ def _from_cells(
         validation,
         test,
         classes,
-        TableCodec(whole, options, label, label_form, encoders),
+        TableCodec(whole, position, options, label, label_form, encoders),
         notes=tuple(notes),
         drawn=_DRAWN,
     )
@@ -192,18 +192,23 @@ def _read_feature(
     return None if is_named or (not is_wanted and columns.names_its_rows(found, 20)) else found
 
 
-def _labels(name: str, column: _Column) -> tuple[np.ndarray, dict[Any, str] | Style, list[str]]:
+def _labels(
+    cells: Cells, label: int, column: _Column
+) -> tuple[np.ndarray, dict[Any, str] | Style, list[str]]:
     """The label values, how to write them back, and any note on their spelling."""
     if isinstance(column, Quantity):
         exact = columns.is_whole(column.values) and np.all(np.abs(column.values) < 2**53)
         return column.values.astype(np.int64 if exact else float), column.style, []
-    spelled, notes = words.one_spelling(name, column)
+    spelled, notes = words.one_spelling(cells.names[label], column)
     distinct, index, counts = np.unique(spelled, return_inverse=True, return_counts=True)
     texts = distinct.tolist()
-    numbers = list(map(words.number_in, texts))
-    values = np.array(texts if None in numbers else numbers)
-    if values.dtype == object:  # whole numbers too long for any type
+    values = np.array(list(map(words.number_in, texts)))
+    if (kind := cells.types.get(label)) is bool:
+        values = distinct == "True"
+    elif kind is str or values.dtype == object:  # words, or whole numbers too long for any type
         values = np.array(texts)
+    elif kind is float:
+        values = values.astype(float)
     form = {values[i].item(): texts[i] for i in np.argsort(counts, kind="stable")}
     return values[index], form, notes
 
@@ -244,8 +249,8 @@ def _fit_columns(
             notes.append(
                 f"Column {name!r} is categorical and became {encoder.width} one-hot features."
             )
-            fill = f"its commonest training value, {encoder.fill!r}"
-        if missing.any():
+            fill = encoder.fill and f"its commonest training value, {encoder.fill!r}"
+        if fill and missing.any():
             notes.append(
                 f"Column {name!r} has {missing.sum():,} missing cells, filled with {fill}."
             )

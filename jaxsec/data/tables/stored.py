@@ -19,6 +19,7 @@ class _Column(NamedTuple):
     name: str
     cells: np.ndarray
     stores_numbers: bool
+    kind: type | None  # of every value, if they have one
     is_categorical: bool = False
 
 
@@ -51,7 +52,7 @@ def read_arff(text: str, name: str) -> Cells:
     rows, attributes = relation["data"], relation["attributes"]
     require_room(len(rows) * len(attributes), name)
     columns = (
-        column._replace(is_categorical=isinstance(kind, list))
+        column._replace(kind=None, is_categorical=isinstance(kind, list))
         for index, (attribute, kind) in enumerate(attributes)
         for column in _from_values(attribute, [row[index] for row in rows])
     )
@@ -126,7 +127,7 @@ def from_arrow(table: Any, name: str) -> Cells:
             continue
         if types.is_floating(kind := column.type) or types.is_decimal(kind):
             cells = np.array(column.cast("string").fill_null("").to_pylist(), TEXT)
-            columns.append(_Column(title, np.where(cells == "nan", "", cells), True))
+            columns.append(_Column(title, np.where(cells == "nan", "", cells), True, None))
         elif types.is_timestamp(kind):  # Python's own times cannot hold nanoseconds
             columns += _from_values(title, column.cast("string").to_pylist())
         else:
@@ -138,13 +139,15 @@ def from_arrow(table: Any, name: str) -> Cells:
 
 def _from_values(name: str, values: list[Any]) -> Iterator[_Column]:
     """One column, or several if its cells are objects or lists of numbers."""
-    if set(map(type, values)).isdisjoint((dict, list, np.ndarray)):
-        yield _Column(name, np.array(list(map(as_text, values)), TEXT), has_fractions(values))
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds.isdisjoint((dict, list, np.ndarray)):
+        cells = np.array(list(map(as_text, values)), TEXT)
+        yield _Column(name, cells, has_fractions(values), kinds.pop() if len(kinds) == 1 else None)
         return
     records = ({} if value is None else {name: value} for value in values)
     nested = from_records(records, range(len(values)), f"Column {name!r}")
     for index, title in enumerate(nested.names):
-        yield _Column(title, nested.columns[index], index in nested.stored_numbers)
+        yield _Column(title, nested.columns[index], index in nested.stored_numbers, None)
 
 
 def _cells(columns: Iterable[_Column], rows: int, index: Iterable[Any] = ()) -> Cells:
@@ -158,5 +161,6 @@ def _cells(columns: Iterable[_Column], rows: int, index: Iterable[Any] = ()) -> 
         index=frozenset(i for i, name in enumerate(names) if name in index),
         stored_numbers=frozenset(i for i, column in enumerate(found) if column.stores_numbers),
         categorical=frozenset(i for i, column in enumerate(found) if column.is_categorical),
+        types={i: column.kind for i, column in enumerate(found) if column.kind},
         has_nulls=True,
     )

@@ -56,10 +56,13 @@ def adding_up(cells: Cells, numbers: dict[int, np.ndarray], label: int) -> np.nd
     if len(found) <= _FEWEST_SUMMED:
         return found
     suspects = dict.fromkeys(_running_sums(numbers), "")
+    is_alone = np.sum(cells.columns[label] == cells.columns[label][-1]) == 1
     for index in set(range(len(cells.columns))) - set(numbers):
         for rows, is_total in _keywords(cells.columns[index]):
             kind = "statistic" if not is_total else "total" if len(rows) == 1 else "subtotal"
             suspects |= dict.fromkeys(rows[:1000].tolist(), kind)
+    if is_alone:  # a last row of means has a class of its own
+        suspects.setdefault(len(found) - 1, "unnamed")
     if not suspects:
         return found
     data = ~np.isin(np.arange(len(found)), list(suspects))
@@ -80,6 +83,8 @@ def adding_up(cells: Cells, numbers: dict[int, np.ndarray], label: int) -> np.nd
         if kind == "statistic":  # "Max" is also a name, and "average" a grade
             is_new_class = np.sum(cells.columns[label] == cells.columns[label][row]) == 1
             found[row] = agrees.max() > (0 if is_new_class and is_end else max(half, 1))
+        elif kind == "unnamed":
+            found[row] = len(filled) > 2 and agrees[:4].max() == len(filled)
         elif kind == "total":
             found[row] = agrees[:3].max() > half or beyond > half or not filled
         else:
