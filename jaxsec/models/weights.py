@@ -1,8 +1,12 @@
-"""Pretrained weights from a folder or the Hugging Face hub. No pickle is loaded, no code run."""
+"""A pretrained model's files. No pickle is loaded, and no code run."""
 
+import contextlib
+import functools
 import json
 import math
 import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,38 +14,18 @@ import ml_dtypes
 import numpy as np
 
 from jaxsec.errors import InputError
+from jaxsec.models.hub import locate as locate
 from jaxsec.runtime.memory import require_memory
 
-_WEIGHTS = "model.safetensors"
-_INDEX = f"{_WEIGHTS}.index.json"
-_DOWNLOADED = ["config.json", "*_config.json", "tokenizer.json", "model*.safetensors", _INDEX]
-_DOWNLOADED += ["chat_template.*"]
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 
 
-def locate(name: str | os.PathLike[str]) -> Path:
-    """The folder `name` or, if there is none, a local copy of the hub's model of that name."""
-    path = Path(name).expanduser()
-    if path.is_dir():
-        return path
-    if path.exists():
-        raise InputError(f"{name} is a file; give the folder that holds config.json.")
-    # A mistyped local path is not sent to the hub.
-    if not isinstance(name, str) or name.startswith((".", "~")) or _is_in_a_folder(path):
-        raise InputError(f"There is no folder {name}; give a model's folder or its hub name.")
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """A tensor that is read only when it is needed, so that few are in memory twice."""
 
-    import huggingface_hub
-
-    try:
-        folder = huggingface_hub.snapshot_download(
-            name, allow_patterns=_DOWNLOADED, ignore_patterns="*/*"
-        )
-    except Exception as error:  # the hub's own errors, and those of whichever HTTP client it uses
-        raise InputError(
-            f"{name} is not a folder, and the hub did not supply it ({type(error).__name__}); "
-            "check the name and the connection, or give a local folder."
-        ) from None
-    return Path(folder)
+    shape: tuple[int, ...]
+    read: Callable[[], np.ndarray]
 
 
 def read_config(folder: str | os.PathLike[str]) -> dict[str, Any]:
@@ -77,41 +61,69 @@ def read_text(path: Path) -> str:
 
 def read_tensors(folder: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     """Every tensor of the folder's safetensors files, with 16-bit floats widened to float32."""
-    import safetensors
 
+    def widened(tensor: np.ndarray) -> np.ndarray:
+        narrow = tensor.dtype in (np.float16, ml_dtypes.bfloat16)
+        return tensor.astype(np.float32) if narrow else tensor
+
+    tensors = list_tensors(Path(folder))
+    require_room(tensors.values(), folder)
+    return {name: widened(tensor.read()) for name, tensor in tensors.items()}
+
+
+def list_tensors(folder: Path, stem: str = "model") -> dict[str, Stored]:
+    """The tensors of `stem.safetensors` or its shards, as yet unread."""
     tensors = {}
-    for path in _weight_files(Path(folder)):
-        try:
-            with safetensors.safe_open(path, "numpy") as file:
-                names = file.keys()
-                values = sum(math.prod(file.get_slice(name).get_shape()) for name in names)
-                require_memory(4 * values, f"Loading {path.name}", "use a smaller model")
-                for name in names:
-                    tensor = file.get_tensor(name)
-                    narrow = tensor.dtype in (np.float16, ml_dtypes.bfloat16)
-                    tensors[name] = tensor.astype(np.float32) if narrow else tensor
-        except (safetensors.SafetensorError, OSError, TypeError, AttributeError) as error:
-            raise InputError(
-                f"Cannot read {path} ({error}); save it again in float32, float16 or bfloat16."
-            ) from None
+    for path in _weight_files(folder, stem):
+        with _opened(path) as file:
+            names = file.keys()
+            for name in names:
+                shape = tuple(file.get_slice(name).get_shape())
+                tensors[name] = Stored(shape, functools.partial(_read, path, name))
     return tensors
 
 
-def _is_in_a_folder(path: Path) -> bool:
-    return (
-        path.is_absolute() or len(path.parts) > 2 or (len(path.parts) > 1 and path.parent.is_dir())
-    )
+def require_room(tensors: Iterable[Stored], name: object) -> None:
+    """Refuse tensors that will not fit in memory in float32."""
+    values = sum(math.prod(tensor.shape) for tensor in set(tensors))
+    require_memory(4 * values, f"Loading {name}", "use a smaller model")
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    if (folder / _WEIGHTS).is_file():
-        return [folder / _WEIGHTS]
-    if (folder / _INDEX).is_file():
-        shards = read_json(folder / _INDEX).get("weight_map")
+def has_weights(folder: Path) -> bool:
+    """Whether the folder holds a whole model's weights, in any format."""
+    return any(folder.glob("model*.safetensors*")) or any(folder.glob("pytorch_model*.bin"))
+
+
+def _read(path: Path, name: str) -> np.ndarray:
+    # While a file is open, every page that was read of it counts towards the process's memory.
+    with _opened(path) as file:
+        return file.get_tensor(name)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import safetensors
+
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            yield file
+    except (safetensors.SafetensorError, OSError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"Cannot read {path} ({error}); save it again in float32, float16 or bfloat16."
+        ) from None
+
+
+def _weight_files(folder: Path, stem: str) -> list[Path]:
+    whole, index = folder / f"{stem}.safetensors", folder / f"{stem}.safetensors.index.json"
+    if whole.is_file():
+        return [whole]
+    if index.is_file():
+        shards = read_json(index).get("weight_map")
         names = sorted(set(map(str, shards.values()))) if isinstance(shards, dict) else []
         if not names or any(Path(name).name != name for name in names):
-            raise InputError(f"{folder / _INDEX} must list files of its own folder; save it again.")
+            raise InputError(f"{index} must list files of its own folder; save it again.")
         return [folder / name for name in names]
-    pickles = sorted(path.name for path in folder.iterdir() if path.suffix in _PICKLES)
-    cause = f"has only {pickles[0]}, a pickle that could run code" if pickles else "has no weights"
-    raise InputError(f"{folder} {cause}; save the model as {_WEIGHTS}.")
+    pickles = [path.name for path in folder.iterdir() if path.suffix in _PICKLES]
+    pickle = min(pickles, key=lambda name: (stem not in name, name), default=None)
+    cause = f"has only {pickle}, a pickle that could run code" if pickle else "has no weights"
+    raise InputError(f"{folder} {cause}; save the model as {whole.name}.")

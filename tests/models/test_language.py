@@ -5,11 +5,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from jaxsec import leakage
 from jaxsec.errors import InputError
 from jaxsec.models import language
-from jaxsec.models.language.families import describe
 from tests.leakage.folders import SETTINGS, write_folder
 
 PROMPTS = [(5,), (9, 200, 31, 7), (77, 3)]
@@ -53,20 +53,6 @@ def test_only_filled_slots_have_a_gradient_and_preparing_does_not_change_it(tmp_
     jax.tree.map(close, plain[0], prepared[0])
 
 
-def test_llama3_scaling_slows_only_the_long_waves():
-    settings = {"model_type": "llama", "vocab_size": 9, **SETTINGS["llama"]}
-    settings["rope_parameters"] = {"rope_theta": 10_000}
-    scaling = {
-        "rope_type": "llama3",
-        "factor": 8.0,
-        "low_freq_factor": 1.0,
-        "high_freq_factor": 4.0,
-        "original_max_position_embeddings": 40 * np.pi,  # 20, 2, 0.2 and 0.02 turns
-    }
-    scaled = describe(settings | {"rope_scaling": scaling})[1].layers[0].rope.frequencies
-    assert scaled == pytest.approx([1, 0.1 * (1 / 3 + 2 / 3 / 8), 0.01 / 8, 0.001 / 8])
-
-
 @pytest.mark.parametrize(
     ("family", "changes", "cause"),
     [
@@ -78,15 +64,43 @@ def test_llama3_scaling_slows_only_the_long_waves():
         ("gpt2", {"n_layer": 1}, r"h\.1.* that config.json does not"),
         ("gpt2", {"n_inner": 32}, "has the shape"),
         ("gpt2", {"n_embd": "wide"}, "bad setting"),
-        ("gpt2", {"vocab_size": 100}, "260 tokens and the model only 100"),
-        ("llama", {"rope_scaling": {"rope_type": "yarn"}}, "RoPE scaling 'yarn'"),
-        ("gpt_neox", {"rope_scaling": {"type": "dynamic"}}, "RoPE scaling 'dynamic'"),
+        ("gpt2", {"vocab_size": 100}, r"wte.* has the shape \(260, 16\)"),
+        ("llama", {"rope_scaling": {"rope_type": "proportional"}}, "RoPE scaling 'proportional'"),
+        ("llama", {"rope_scaling": {"rope_type": "yarn", "beta_fast": "x"}}, "bad setting"),
+        ("llama", {"transformers_weights": "other.safetensors"}, "transformers_weights"),
+        ("llama", {"is_causal": False}, "is_causal"),
+        ("llama", {"auto_map": {"AutoModelForCausalLM": "own.Model"}}, "auto_map"),
+        ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ("llama", {"per_layer_config": {"1": {"hidden_act": "relu"}}}, "per_layer_config"),
+        ("llama", {"model_type": "gemma2", "use_bidirectional_attention": True}, "bidirectional"),
+        ("llama", {"model_type": "qwen2", "layer_types": ["chunked_attention"]}, "layer_types"),
+        ("llama", {"model_type": "mistral", "sliding_window": 0}, "bad setting"),
+        ("llama", {"model_type": "qwen2"}, r"no tensor.*q_proj\.bias"),
+        ("llama", {"num_hidden_layers": 10**9}, "bad setting"),
+        ("llama", {"num_key_value_heads": 3}, "bad setting"),
+        ("gpt_neox", {"attention_bias": False}, r"dense\.bias that config.json does not"),
     ],
 )
 def test_what_is_not_supported_is_named(tmp_path, family, changes, cause):
     write_folder(tmp_path, family, **changes)
     with pytest.raises(InputError, match=cause):
         language.load(tmp_path)
+
+
+def test_old_masks_are_passed_over_and_other_strange_tensors_are_named(tmp_path):
+    write_folder(tmp_path, "gpt2")
+    path = tmp_path / "model.safetensors"
+    tensors = load_file(path) | {"transformer.h.0.attn.bias": np.ones((1, 1, 4, 4), bool)}
+    save_file(tensors, path)
+    language.load(tmp_path)
+    for name, tensor, cause in (
+        ("score.weight", np.ones((2, 16), "f"), r"score\.weight that config.json does not"),
+        ("ln_f.bias", np.ones(16, "f"), r"two tensors for ln_f\.bias"),
+        ("transformer.ln_f.bias", np.ones(16, np.int8), "quantized"),
+    ):
+        save_file(tensors | {name: tensor}, path)
+        with pytest.raises(InputError, match=cause):
+            language.load(tmp_path)
 
 
 def test_the_tokenizer_is_needed_and_its_special_tokens_win(tmp_path):

@@ -1,6 +1,5 @@
 import json
 
-import huggingface_hub
 import ml_dtypes
 import numpy as np
 import pytest
@@ -40,21 +39,3 @@ def test_bad_folders_are_refused_by_name(tmp_path):
     (tmp_path / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(InputError, match="Cannot read"):
         weights.read_tensors(tmp_path)
-
-
-def test_only_hub_names_reach_the_hub(tmp_path, monkeypatch):
-    asked = []
-
-    def offline(name, **_):
-        asked.append(name)
-        raise ConnectionError
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", offline)
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "runs").mkdir()
-    for name in ("./lost", "runs/lost", "a/b/c", str(tmp_path / "lost")):
-        with pytest.raises(InputError, match="no folder"):
-            weights.locate(name)
-    with pytest.raises(InputError, match="the hub did not supply it"):
-        weights.locate("owner/model")
-    assert asked == ["owner/model"]

@@ -62,18 +62,13 @@ class JinjaChat:
             ) from None
 
 
-def read_chat(
-    folder: Path, settings: Mapping[str, Any], special_tokens: Mapping[str, str]
-) -> JinjaChat | None:
-    """The folder's templates: its own files, or else the tokenizer's, or else a processor's.
-
-    `settings` is the folder's `tokenizer_config.json`.
-    """
+def read_chat(folder: Path, special_tokens: Mapping[str, str]) -> JinjaChat | None:
+    """The folder's templates: its own files, or else the tokenizer's, or else a processor's."""
     files = {"default": folder / "chat_template.jinja"}
     files |= {path.stem: path for path in sorted(folder.glob("additional_chat_templates/*.jinja"))}
     found: Any = {name: weights.read_text(path) for name, path in files.items() if path.is_file()}
-    found = found or settings.get("chat_template")
-    found = found or weights.read_optional(folder / "chat_template.json").get("chat_template")
+    for name in ("tokenizer_config.json", "chat_template.json"):
+        found = found or weights.read_optional(folder / name).get("chat_template")
     if isinstance(found, list):
         found = {each.get("name"): each.get("template") for each in found if isinstance(each, dict)}
     if not found:
