@@ -56,9 +56,10 @@ class Network:
         the prefix. `prefix_length` may be traced, and is 0 where `prefix` is `None`.
         `offsets[rows, length]` is each token's index within its own text, so a row may hold
         several texts end to end, which do not see each other. With `None`, a row is one text.
-      rate: `(params, hidden[rows, width], tokens[rows]) -> (log_prob[rows], greedy[rows])`: each
-        token's log-probability and whether it is the likeliest, where that needs less time and
-        memory than all the logits of `head`.
+      rate: `(params, hidden[rows, width], tokens[rows]) -> (log_prob, standardized, greedy)`,
+        where that needs less time and memory than all the logits of `head`. Each is `[rows]`: the
+        token's log-probability; that less its expectation under the model, in standard
+        deviations; and whether the token is the likeliest.
     """
 
     params: PyTree
@@ -71,7 +72,7 @@ class Network:
     context: int | None = None
     read_prefix: Callable[[PyTree, jax.Array], PyTree] | None = None
     read_after: Callable[[PyTree, PyTree, ArrayLike, jax.Array, Any], jax.Array] | None = None
-    rate: Callable[[PyTree, jax.Array, jax.Array], tuple[jax.Array, jax.Array]] | None = None
+    rate: Callable[[PyTree, jax.Array, jax.Array], tuple[jax.Array, ...]] | None = None
 
     def with_params(self, params: PyTree) -> "Network":
         return dataclasses.replace(self, params=params)

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 from jaxsec import leakage
 from jaxsec.models import language
-from jaxsec.models.language import attention, decoder
+from jaxsec.models.language import attention, decoder, rating
 from jaxsec.models.language.configuration import describe
 from jaxsec.models.language.families import FAMILIES
 from tests.models.pretrained import (
@@ -161,14 +161,18 @@ def test_attention_needs_memory_in_proportion_to_the_length():
 
 
 def test_rating_in_slices_agrees_with_the_whole_softmax(tmp_path):
-    vocabulary = 2 * decoder._LOGITS_AT_ONCE + 7
+    vocabulary = 2 * rating._LOGITS_AT_ONCE + 7
     peer = save_model(tmp_path, "gemma2", **MODELS["gemma2"], vocab_size=vocabulary)
     network = language.load(tmp_path).network
     expected = torch.tensor(peer_logits(peer)).flatten(0, 1).log_softmax(1).numpy()
     tokens = np.r_[0, 1023, 1024, 2047, 2048, vocabulary - 1, expected[6:].argmax(1)]
     hidden = network.read(network.params, TOKENS).reshape(TOKENS.size, -1)
-    log_prob, greedy = network.rate(network.params, hidden, tokens)
-    assert_close(log_prob, expected[np.arange(len(tokens)), tokens])
+    log_prob, standardized, greedy = network.rate(network.params, hidden, tokens)
+    own = expected[np.arange(len(tokens)), tokens]
+    mean = np.average(expected, 1, np.exp(expected))
+    variance = np.average((expected - mean[:, None]) ** 2, 1, np.exp(expected))
+    assert_close(log_prob, own)
+    assert_close(standardized, (own - mean) / np.sqrt(variance))
     assert greedy.tolist() == (tokens == expected.argmax(1)).tolist()
 
 

@@ -51,7 +51,7 @@ def tables(family: Family) -> tuple[str, str]:
 def tie(family: Family, tensors: Tensors) -> Tensors:
     """One tensor for both tables, unless they differ: then each is kept, as in transformers."""
     found = [tensors[name] for name in tables(family) if name in tensors]
-    if not found or (len(set(found)) == 2 and not np.array_equal(*(t.read() for t in found))):
+    if not found or (len(set(found)) == 2 and not np.array_equal(found[0].read(), found[1].read())):
         return tensors
     return tensors | dict.fromkeys(tables(family), found[0])
 

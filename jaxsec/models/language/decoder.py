@@ -14,13 +14,12 @@ from jax.typing import ArrayLike
 
 from jaxsec.core.language import Network
 from jaxsec.core.numerics import PyTree, precise
-from jaxsec.models.language import layers
+from jaxsec.models.language import layers, rating
 from jaxsec.models.language.architecture import Architecture, Layer, Shapes
 from jaxsec.models.language.attention import Cache, Past, attend_to_cache, attend_to_text
 from jaxsec.models.language.layers import Module, linear, transpose
 
 _INITIAL_DEVIATION = 0.02
-_LOGITS_AT_ONCE = 1024
 
 
 @jax.jit(static_argnums=(0, 1))
@@ -91,28 +90,9 @@ class _Decoder:
 
     @jax.jit(static_argnums=0)
     @precise
-    def rate(
-        self, params: PyTree, hidden: jax.Array, tokens: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        matrix, x = params["tokens" if self.shape.tied else "output"]["weight"], transpose(hidden)
-
-        def summarize(start: ArrayLike, size: int) -> tuple[jax.Array, ...]:
-            rows = jax.lax.dynamic_slice_in_dim(matrix, start, size)
-            logits, place = layers.soft_cap(rows @ x, self.shape.logit_cap), tokens - start
-            own = jnp.take_along_axis(logits, place[None].clip(0, size - 1), 0)[0]
-            top = jax.lax.stop_gradient(logits.max(0))
-            total = top + jnp.log(jnp.exp(logits - top).sum(0))
-            return jnp.where((place >= 0) & (place < size), own, -jnp.inf), top, total
-
-        # A slice of the vocabulary at a time, whose logits stay in the processor's cache.
-        size = min(_LOGITS_AT_ONCE, len(matrix))
-        starts, rest = jnp.arange(len(matrix) // size) * size, len(matrix) % size
-        parts = jax.lax.map(lambda start: summarize(start, size), starts)
-        if rest:
-            last = summarize(len(matrix) - rest, rest)
-            parts = jax.tree.map(lambda *each: jnp.vstack(each), parts, last)
-        own, top, totals = parts
-        return own.max(0) - jax.nn.logsumexp(totals, 0), own.max(0) >= top.max(0)
+    def rate(self, params: PyTree, hidden: jax.Array, tokens: jax.Array) -> tuple[jax.Array, ...]:
+        matrix = params["tokens" if self.shape.tied else "output"]["weight"]
+        return rating.rate(matrix, transpose(hidden), tokens, self.shape.logit_cap)
 
     def read(self, params: PyTree, tokens: jax.Array) -> jax.Array:
         return self.read_after(params, None, 0, tokens, None)

@@ -109,7 +109,7 @@ class _Merger:
 
     def _with_tokens(self, module: str, table: Stored) -> Stored:
         owners = self._full(module), self._full(self.family.outer["tokens"])
-        indices = next(filter(None, map(self.settings.token_indices, owners)), [])
+        indices: list[int] = next(filter(None, map(self.settings.token_indices, owners)), [])
         rows = self._take(module, "trainable_tokens_delta", (len(indices), table.shape[1]))
         if not all(isinstance(index, int) and 0 <= index < table.shape[0] for index in indices):
             self._refuse("has trainable_token_indices outside its base's vocabulary")

@@ -73,7 +73,7 @@ _SCALINGS: dict[str, Callable[[np.ndarray, Parameters], Rope]] = {
 
 def scaling_of(given: Parameters) -> str:
     """The name of the scaling, as transformers 4 or 5 writes it."""
-    return given.get("rope_type", given.get("type", "default"))
+    return str(given.get("rope_type", given.get("type", "default")))
 
 
 def read_rope(given: Parameters, head_width: int) -> Rope:
