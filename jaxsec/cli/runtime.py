@@ -12,6 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jaxsec.cli import sources
 from jaxsec.cli.values import rate, seed
 from jaxsec.errors import InputError, printable
 
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
     from jaxsec.report import Report
 
 ABOVE_THRESHOLD, INCONCLUSIVE = 3, 4
-_GATES = {"fail_above": None, "fail_above_membership": "membership"}
+GATES = {"fail_above": None, "fail_above_membership": "membership"}
+_CONVEX = (None, "logistic", "ridge", "linear-svm", "rbf-svm")
 _DEFAULT_CPU_DEVICES, _MAX_CPU_DEVICES = 4, 256
 
 
@@ -43,6 +45,17 @@ def add_shared_flags(parser: argparse.ArgumentParser, *, seeded: bool = True) ->
     group.add_argument("--quiet", action="store_true", help="show no progress")
 
 
+def jax_settings(command: str, flags: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `start_jax` for a command and for its cells in a sweep, alike."""
+    is_convex = command == "poison" and flags.model in _CONVEX and not flags.backbone
+    return {"quick_compile": is_convex, "every_core": command == "backdoor"}
+
+
+def spare_the_collector() -> None:
+    """Importing and tracing make millions of long-lived objects, which it would rescan."""
+    gc.set_threshold(200_000)
+
+
 def start_jax(
     flags: argparse.Namespace,
     *,
@@ -55,8 +68,7 @@ def start_jax(
     With `every_core`, a CPU's cores become devices by default, which networks run faster on.
     `join` connects to other hosts, which must happen before any device is used.
     """
-    # Importing and tracing make millions of long-lived objects, which the collector would rescan.
-    gc.set_threshold(200_000)
+    spare_the_collector()
     if quick_compile:
         os.environ["XLA_FLAGS"] = f"{quick_compile_flags()} {os.environ.get('XLA_FLAGS', '')}"
     import jax
@@ -136,14 +148,20 @@ def progress_display(quiet: bool) -> Iterator[Callable[[str, int, int], None] | 
 
 
 def run_once(flags: argparse.Namespace, evaluate: Callable[..., "Report"], **settings: Any) -> int:
-    """Run `evaluate(flags, mesh, progress)` as a whole command. `settings` go to `start_jax`."""
-    from jaxsec.report import folder
+    """Run `evaluate(flags, mesh, progress)` as a whole command.
 
-    folder.check(flags.out, overwrite=flags.overwrite)
-    mesh = start_jax(flags, **settings)
-    with progress_display(flags.quiet) as progress:
-        report = evaluate(flags, mesh, progress)
-    report.save(flags.out, overwrite=flags.overwrite)
+    `settings` go to `start_jax`, in place of those of `jax_settings`.
+    """
+    spare_the_collector()
+    from jaxsec.report.folder import claimed
+
+    read = sources.reading(sources.given(flags))
+    with claimed(flags.out, overwrite=flags.overwrite, inputs=read.named + read.modules) as folder:
+        folder.check(sources.expected_exports(flags.command, flags))
+        mesh = start_jax(flags, **jax_settings(flags.command, flags) | settings)
+        with progress_display(flags.quiet) as progress:
+            report = evaluate(flags, mesh, progress)
+        report.save_in(folder)
     return announce(report, flags)
 
 
@@ -156,7 +174,7 @@ def announce(report: "Report", flags: argparse.Namespace) -> int:
     show(report, Console())
     print(f"Report: {printable(str(Path(flags.out) / 'report.html'))}")
     gc.freeze()  # spares the interpreter a last, slow collection as it exits
-    limits = {harm: getattr(flags, flag, None) for flag, harm in _GATES.items()}
+    limits = {harm: getattr(flags, flag, None) for flag, harm in GATES.items()}
     decisions = [report.gate(limit, harm) for harm, limit in limits.items() if limit is not None]
     for decision in decisions:
         print(printable(decision.line))

@@ -1,100 +1,147 @@
-"""Output folders: checked before work starts, and never left with a half-written file."""
+"""An output folder: one run at a time holds it, and replaces only what an earlier run listed."""
 
 import contextlib
+import dataclasses
+import itertools
 import os
-import tempfile
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO
 
 from jaxsec.errors import InputError
+from jaxsec.report import atomic, listing
+from jaxsec.report.sources import OWNER_ONLY, Sources
 
-STAGING = ".jaxsec-"
-EXPORTS = (
-    "poison.npz",
-    "poison.csv",
-    "screened-poison.npz",
-    "splits.npz",
-    "triggered.npz",
-    "weights.npz",
-    "poison-images",
-    "triggered-images",
-    "candidates.jsonl",
-    "best.npz",
-)
-# report.json marks a finished run, so it is the first to go and the last to be written.
-RUN_FILES = ("report.json", "report.html", *EXPORTS)
-# Recovered training text is readable by its owner only, from the moment that the file exists.
+# Recovered training text is its owner's alone, whoever can read the inputs.
 PRIVATE_FILES = ("candidates.jsonl",)
+NEXT_SWEEP = f"{listing.HIDDEN}next"
 
 
-def check(out: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Raise an `InputError` if a run could not be saved in `out`. Nothing is created."""
-    folder = Path(out).absolute()
-    try:
-        nearest = next(
-            path for path in (folder, *folder.parents) if path.exists() or path.is_symlink()
-        )
-        with tempfile.TemporaryDirectory(prefix=STAGING, dir=nearest):
-            pass
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {out} ({error.strerror}); choose another folder."
-        ) from None
-    taken = [name for name in (*RUN_FILES, "sweep.json") if (folder / name).exists()]
-    if taken and not overwrite:
-        raise InputError(
-            f"{out} already holds {taken[0]}; choose another folder, or overwrite it with "
-            "--overwrite."
-        )
+@dataclasses.dataclass(frozen=True)
+class Folder:
+    """A folder that `claimed` holds.
 
+    Attributes:
+      overwrite: whether an earlier run in it may be replaced.
+      inputs: the files and folders that the run reads.
+      private: whether some of its data came from memory, so that only the owner may read its files.
+    """
 
-def write(out: str | os.PathLike[str], files: dict[str, bytes], *, overwrite: bool = False) -> None:
-    """Write every file in full, and only then move them into place, in order."""
-    check(out, overwrite=overwrite)
-    folder = Path(out)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=STAGING, dir=folder) as staging:
-        new, old = Path(staging, "new"), Path(staging, "old")
-        for name, content in files.items():
-            (new / name).parent.mkdir(parents=True, exist_ok=True)
-            (new / name).touch(0o600 if name in PRIVATE_FILES else 0o666)
-            with _synced(new / name) as file:
-                file.write(content)
-        old.mkdir()
-        moves = [
-            (folder / name, old / name) for name in RUN_FILES if os.path.lexists(folder / name)
-        ]
-        tops = dict.fromkeys(Path(name).parts[0] for name in files)
-        _move_all(moves + [(new / name, folder / name) for name in tops])
+    path: Path
+    overwrite: bool
+    inputs: tuple[Path, ...] = ()
+    private: bool = False
 
+    def check(self, names: Iterable[str] = (), *, checkpoints: bool = True) -> list[str]:
+        """The earlier run's files, or an `InputError` if `names` could not take their place.
 
-def _move_all(moves: list[tuple[Path, Path]]) -> None:
-    """All of them or, after an error or Ctrl-C, none."""
-    with contextlib.ExitStack() as undo:
-        for source, destination in moves:
-            undo.callback(_move_back, source, destination)
-            source.replace(destination)
-        undo.pop_all()
+        Without `checkpoints`, a sweep's manifest, chunks and cells stay where they are.
+        """
+        leaving = listing.owned(self.path, checkpoints=checkpoints)
+        ours, sources = set(leaving), Sources(self.inputs, self.path)
+        wanted = listing.REPORT, listing.PAGE, *names
+        for path in (self.path / name for name in (*leaving, *wanted)):
+            if path in sources:
+                raise InputError(
+                    f"{path} is an input of this run, and would be replaced; choose another folder."
+                )
+        for name in wanted:
+            if obstacle := self._in_the_way(name, ours):
+                raise InputError(
+                    f"{obstacle} is in the way, and no run in {self.path} lists it as its own; "
+                    "move it, or choose another folder."
+                )
+        if leaving and not self.overwrite:
+            raise InputError(
+                f"{self.path} already holds a run; choose another folder, or replace it with "
+                "--overwrite."
+            )
+        return leaving
 
+    def mode(self) -> int:
+        """The mode of new files, before the umask."""
+        if self.private:
+            return OWNER_ONLY
+        with atomic.staging(self.path) as stage:  # which shows the group that new files get
+            return Sources(self.inputs, self.path).mode(stage.stat().st_gid)
 
-def _move_back(source: Path, destination: Path) -> None:
-    if not os.path.lexists(source):
-        destination.replace(source)
+    def write(self, files: Mapping[str, bytes | Path], *, checkpoints: bool = True) -> None:
+        """Write every file in full, and only then exchange them for the earlier run's.
+
+        A `Path` is copied, or moved if it lies in one of this folder's staging places.
+        """
+        mode = self.mode()
+        with atomic.staging(self.path) as stage:
+            new = stage / atomic.NEW
+            for name, content in files.items():
+                if not listing.is_inside(new, name):
+                    raise InputError(f"An export is named {name!r}; give a path inside the folder.")
+                atomic.make_folders(new, name, mode)
+                if isinstance(content, Path) and self._stages(content):
+                    content.replace(new / name)
+                    continue
+                with atomic.created(
+                    new / name, OWNER_ONLY if name in PRIVATE_FILES else mode
+                ) as to:
+                    if isinstance(content, bytes):
+                        to.write(content)
+                    else:
+                        with content.open("rb") as file:
+                            shutil.copyfileobj(file, to)
+            self.commit(stage, list(files), mode, checkpoints=checkpoints)
+
+    def commit(
+        self, stage: Path, names: Sequence[str], mode: int, *, checkpoints: bool = True
+    ) -> None:
+        """Exchange the earlier run's files for the complete ones in `stage`."""
+        atomic.swap(stage, self.check(names, checkpoints=checkpoints), names, mode)
+        if checkpoints:
+            shutil.rmtree(self.path / NEXT_SWEEP, ignore_errors=True)
+
+    def _stages(self, path: Path) -> bool:
+        inside = path.is_relative_to(self.path)
+        return inside and path.relative_to(self.path).parts[0].startswith(listing.HIDDEN)
+
+    def _in_the_way(self, name: str, ours: set[str]) -> Path | None:
+        for step in (*reversed(Path(name).parents[:-1]), Path(name)):
+            path = self.path / step
+            if step.as_posix() in ours or not os.path.lexists(path):
+                return None
+            if step == Path(name) or path.is_symlink() or not path.is_dir():
+                return path
+        return None
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file to write that appears at `path` whole, or not at all."""
-    with tempfile.TemporaryDirectory(prefix=STAGING, dir=path.parent) as staging:
-        with _synced(Path(staging, path.name)) as file:
-            yield file
-        Path(staging, path.name).replace(path)
+def claimed(
+    out: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    inputs: Iterable[Path] = (),
+    private: bool = False,
+) -> Iterator[Folder]:
+    """Hold `out` for the length of a block. Folders made for it go again if they stay empty."""
+    folder = Folder(Path(out), overwrite, tuple(inputs), private)
+    Sources(folder.inputs, folder.path)  # refuses a folder inside an input, before it is made
+    with contextlib.ExitStack() as stack:
+        try:
+            upwards = folder.path.absolute(), *folder.path.absolute().parents
+            for path in reversed(list(itertools.takewhile(lambda p: not p.exists(), upwards))):
+                stack.callback(_remove_if_empty, path)
+            folder.path.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(atomic.locked(folder.path))
+        except BlockingIOError:
+            raise InputError(
+                f"Another run is writing to {out}; wait for it, or choose another folder."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {out} ({error.strerror}); choose another folder."
+            ) from None
+        atomic.recover(folder.path)
+        yield folder
 
 
-@contextlib.contextmanager
-def _synced(path: Path) -> Iterator[BinaryIO]:
-    with path.open("wb") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
+def _remove_if_empty(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.rmdir()

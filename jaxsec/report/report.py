@@ -7,6 +7,7 @@ import json
 import math
 import os
 import platform
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
@@ -16,13 +17,15 @@ import numpy as np
 
 import jaxsec
 from jaxsec.errors import InputError, in_brief
-from jaxsec.report import folder as folders
+from jaxsec.report import listing, unlisted
 from jaxsec.report.blocks import Section
+from jaxsec.report.folder import Folder, claimed
 from jaxsec.report.gate import Decision, Evidence
 from jaxsec.report.rows import Row, aligned, flat, read_csv
 
 FORMAT_VERSION = 1
-_NOT_IN_JSON = "arrays", "texts", "files", "models", "folder", "inputs"
+_NOT_IN_JSON = "arrays", "texts", "files", "models", "folder", "inputs", "table"
+_UNREADABLE = OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, BadZipFile
 
 
 def _versions() -> dict[str, str]:
@@ -48,8 +51,10 @@ class Report:
       arrays: saved as `NAME.npz`.
       texts, files: saved under their own names.
       models: what was trained, for use in Python. They are not saved.
-      folder: where it was loaded from, or where a sweep keeps its table.
-      inputs: the files and folders that its data came from. They are not saved.
+      folder: where it was loaded from, or where a sweep saved it.
+      inputs: the files and folders that its data came from. `save` replaces none of them, and
+        makes nothing more readable than they are. With none, only the owner can read what it saves.
+      table: for a sweep, the file of each part of its table, by the name that it is saved under.
     """
 
     kind: str
@@ -69,6 +74,7 @@ class Report:
     models: dict[str, Any] = dataclasses.field(default_factory=dict)
     folder: Path | None = None
     inputs: tuple[Path, ...] = ()
+    table: dict[str, Path] = dataclasses.field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<Report {self.kind}: {self.finding}>"
@@ -98,7 +104,9 @@ class Report:
     def rows(self) -> list[Row]:
         """A flat row for each method and setting, or each row of a sweep, with the same keys."""
         if self.kind == "sweep" and self.folder:
-            return read_csv(self.folder / "table.csv")
+            if not self.table:
+                raise InputError(f"The sweep's table is not in {self.folder}; run the sweep again.")
+            return read_csv(list(self.table.values()))
         clean = [self.controls["clean"]] if "clean" in self.controls else []
         results = [*clean, *self.details.get("results", ()), *self.details.get("methods", ())]
         if screened := self.details.get("screened"):
@@ -108,8 +116,11 @@ class Report:
 
     def to_json(self) -> str:
         """Everything but the exports and the models, as strict JSON: NaN becomes null."""
+        return self._json()
+
+    def _json(self, **more: Any) -> str:
         fields = {name: value for name, value in vars(self).items() if name not in _NOT_IN_JSON}
-        return json.dumps(_plain({"format_version": FORMAT_VERSION, **fields}), indent=1)
+        return json.dumps(_plain({"format_version": FORMAT_VERSION, **fields, **more}), indent=1)
 
     def to_html(self) -> str:
         """One self-contained page."""
@@ -118,48 +129,77 @@ class Report:
         return render(self)
 
     def save(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write `report.json`, `report.html` and the exports into the folder `out`."""
-        files = {name: text.encode() for name, text in self.texts.items()} | self.files
-        for name, arrays in self.arrays.items():
-            archive = io.BytesIO()
-            np.savez_compressed(archive, allow_pickle=False, **arrays)
-            files[f"{name}.npz"] = archive.getvalue()
-        files["report.html"] = self.to_html().encode()
-        files["report.json"] = self.to_json().encode()
-        folders.write(out, files, overwrite=overwrite)
+        """Write `report.json`, `report.html` and the exports into the folder `out`.
+
+        With `overwrite`, the files that an earlier run there listed are replaced, and no others.
+        """
+        with claimed(out, overwrite=overwrite, private=not self.inputs) as folder:
+            self.save_in(folder)
+
+    def save_in(self, folder: Folder) -> None:
+        """As `save`, into a folder that has been held since before the work began."""
+        exports: dict[str, Mapping[str, bytes | Path]] = {
+            "arrays": {f"{name}.npz": _archive(arrays) for name, arrays in self.arrays.items()},
+            "texts": {name: text.encode() for name, text in self.texts.items()},
+            "files": self.files,
+            "table": self.table,
+        }
+        files = {name: content for part in exports.values() for name, content in part.items()}
+        if taken := files.keys() & {listing.REPORT, listing.PAGE, listing.MANIFEST}:
+            raise InputError(f"An export is named {taken.pop()}; give it another name.")
+        files[listing.PAGE] = self.to_html().encode()
+        # This marks a finished run, so it is the last to arrive.
+        names = {field: list(part) for field, part in exports.items() if part}
+        files[listing.REPORT] = self._json(exports=names).encode()
+        at_home = self.table and self.folder and self.folder.resolve() == folder.path.resolve()
+        folder = dataclasses.replace(folder, inputs=(*folder.inputs, *self.inputs))
+        folder.write(files, checkpoints=not at_home)
 
     @classmethod
     def load(cls, place: str | os.PathLike[str]) -> Self:
         """A saved report with its exports, from its folder or its `report.json`."""
-        path = Path(place, "report.json") if Path(place).is_dir() else Path(place)
+        path = Path(place, listing.REPORT) if Path(place).is_dir() else Path(place)
+        folder = path.parent.absolute()
         try:
             fields = json.loads(path.read_bytes())
             if (version := fields.pop("format_version")) != FORMAT_VERSION:
                 raise InputError(f"{path} has format {version}; upgrade jaxsec to read it.")
+            names = listing.exports(folder, fields)
+            if fields.pop("exports", None) is None and unlisted.made_by_hand(fields):
+                names = unlisted.any_export(folder)
             fields["sections"] = list(map(Section.from_json, fields["sections"]))
-            return cls(**fields, **_exports(path.parent), folder=path.parent.absolute())
+            return cls(**fields, **_exports(folder, names), folder=folder)
         except InputError:
             raise
-        except (OSError, ValueError, LookupError, TypeError, AttributeError, BadZipFile) as e:
+        except _UNREADABLE as error:
             raise InputError(
-                f"Cannot read {path} and its exports ({in_brief(e)}); give a folder "
+                f"Cannot read {path} and its exports ({in_brief(error)}); give a folder "
                 "that jaxsec wrote."
             ) from None
 
 
-def _exports(folder: Path) -> dict[str, Any]:
-    arrays, texts = {}, {}
-    files: dict[str, bytes] = {}
-    for path in filter(Path.exists, (folder / name for name in folders.EXPORTS)):
-        if path.is_dir():
-            pictures = sorted(path.rglob("*.png"))
-            files |= {file.relative_to(folder).as_posix(): file.read_bytes() for file in pictures}
-        elif path.suffix == ".npz":
-            with np.load(path, allow_pickle=False) as archive:
-                arrays[path.stem] = dict(archive)
-        else:
-            texts[path.name] = path.read_bytes().decode()
-    return {"arrays": arrays, "texts": texts, "files": files}
+def _archive(arrays: dict[str, Any]) -> bytes:
+    archive = io.BytesIO()
+    np.savez_compressed(archive, allow_pickle=False, **arrays)
+    return archive.getvalue()
+
+
+def _unarchived(path: Path) -> dict[str, np.ndarray]:
+    with np.load(path, allow_pickle=False) as archive:
+        return dict(archive)
+
+
+def _exports(folder: Path, names: dict[str, list[str]]) -> dict[str, Any]:
+    def present(field: str) -> list[tuple[str, Path]]:
+        # A report is often shared without its exports.
+        return [(name, folder / name) for name in names.get(field, ()) if (folder / name).is_file()]
+
+    return {
+        "arrays": {name.removesuffix(".npz"): _unarchived(at) for name, at in present("arrays")},
+        "texts": {name: path.read_bytes().decode() for name, path in present("texts")},
+        "files": {name: path.read_bytes() for name, path in present("files")},
+        "table": dict(present("table")),
+    }
 
 
 def _plain(value: Any) -> Any:

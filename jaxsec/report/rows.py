@@ -1,7 +1,7 @@
 """Results as flat rows, which pandas, Polars and `csv.DictWriter` take as they are."""
 
 import glob
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +30,21 @@ def aligned(rows: list[Row]) -> list[Row]:
     return [empty | row for row in rows]
 
 
-def read_csv(path: Path) -> list[Row]:
-    """A table that jaxsec wrote, with numbers as numbers."""
+def read_csv(parts: Sequence[Path]) -> list[Row]:
+    """A table that jaxsec wrote, in one file or several, with numbers as numbers."""
     import duckdb
 
     with duckdb.connect() as database:
-        types = ["BIGINT", "DOUBLE", "VARCHAR"]
         table = database.read_csv(
-            glob.escape(str(path)), header=True, sep=",", sample_size=-1, auto_type_candidates=types
+            [glob.escape(str(path)) for path in parts],  # type: ignore[arg-type]
+            header=True,
+            sep=",",
+            quotechar='"',
+            escapechar='"',
+            comment="",
+            hive_partitioning=False,
+            union_by_name=True,
+            sample_size=-1,
+            auto_type_candidates=["BIGINT", "DOUBLE", "VARCHAR"],
         )
         return [dict(zip(table.columns, row, strict=True)) for row in table.fetchall()]

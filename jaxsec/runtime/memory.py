@@ -6,7 +6,7 @@ from typing import Any
 
 import psutil
 
-from jaxsec.errors import InputError
+from jaxsec.errors import TooLittleMemory
 
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
@@ -30,7 +30,7 @@ def require_memory(needed: float, job: str, cure: str, device: Any = None) -> No
     own = (device and device.memory_stats()) or {}
     free = own["bytes_limit"] - own["bytes_in_use"] if "bytes_limit" in own else free_memory()
     if needed > free:
-        raise InputError(
+        raise TooLittleMemory(
             f"{job} needs about {needed / 1e9:.1f} GB of memory and {free / 1e9:.1f} GB is free; "
             f"{cure}."
         )

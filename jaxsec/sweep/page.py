@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxsec.report import Report
 from jaxsec.report.blocks import Chart, HeatMap, Section, Series, Table
+from jaxsec.sweep.chunks import NO_MEMORY
 from jaxsec.sweep.grid import label
 from jaxsec.sweep.tally import PAIR, Spread, Tally
 
@@ -27,7 +28,10 @@ def with_page(report: Report, tally: Tally) -> Report:
     text = "Rows that failed or stalled are counted here, and left out of every figure above."
     sections.append(Section("How the rows ended", text, Table(["Status", "Rows"], counts), True))
     notes = [f"{n:,} failed: {error}" for error, n in tally.errors.most_common(_SHOWN_ERRORS)]
-    notes.append("table.csv has every row. The highest of many noisy results overstates a little.")
+    table = "table.csv has" if len(report.table) == 1 else "The files in table/ have"
+    notes.append(f"{table} every row. The highest of many noisy results overstates a little.")
+    if any(error.startswith(NO_MEMORY) for error in tally.errors):
+        notes.append("Run the sweep again to retry the rows that ran out of memory.")
     if "point" in tally.columns:
         notes.append(
             "For poisoning, a score is the predicted rise in loss from adding that one row."

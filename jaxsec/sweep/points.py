@@ -4,6 +4,7 @@ import functools
 import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,11 +19,12 @@ from jaxsec.core.status import Status
 from jaxsec.errors import InputError
 from jaxsec.report import Report
 from jaxsec.runtime.runner import Progress
-from jaxsec.sweep import summary
-from jaxsec.sweep.evaluations import failure
+from jaxsec.sweep import summary, table
+from jaxsec.sweep.chunks import Chunk, failure
 from jaxsec.sweep.grid import Grid, cells
-from jaxsec.sweep.identity import digest
-from jaxsec.sweep.store import Chunk, Store
+from jaxsec.sweep.identity import Work
+from jaxsec.sweep.store import opened
+from jaxsec.sweep.tally import KEPT_POINTS
 
 MAX_POINTS = 1_000_000_000
 _LARGEST_CHUNK = 8192
@@ -55,31 +57,26 @@ def run_points(
     """
     if not 1 <= points <= MAX_POINTS or min(memory, chunk_size or 1) < 1:
         raise InputError(f"Give from 1 to {MAX_POINTS:,} points, and sizes above 0.")
-    todo, mesh = cells(grid or {}), mesh or device_mesh()
+    todo, mesh, out = cells(grid or {}), mesh or device_mesh(), Path(out)
 
     @functools.lru_cache(1)
     def search_of(cell: int) -> PointSearch | Exception:
         try:
             return prepare(inputs, **todo[cell])
-        except (OSError, MemoryError):
+        except OSError:
             raise
         except Exception as error:
             if len(todo) == 1:
                 raise
             return error
 
-    size = min(points, chunk_size or _chunk_size(search_of(0), memory))
-    identity = {
-        "data or settings": digest(inputs),
-        "grid": digest([todo, points]),
-        "code": digest(prepare),
-    }
-    store = Store(out, identity, {"cells": todo, "points": points, "chunk_size": size}, overwrite)
-    size = store.manifest["chunk_size"]
-    each_cell = -(-points // size)
+    def layout() -> dict[str, Any]:
+        size = min(points, chunk_size or _chunk_size(search_of(0), memory))
+        return {"cells": todo, "points": points, "chunk_size": size}
 
     def run_chunk(index: int) -> Chunk:
-        started = time.perf_counter()
+        started, size = time.perf_counter(), store.manifest["chunk_size"]
+        each_cell = -(-points // size)
         cell, first = index // each_cell, index % each_cell * size
         numbers, search = np.arange(first, min(first + size, points)), search_of(cell)
         if isinstance(search, Exception):
@@ -90,8 +87,10 @@ def run_points(
         rows, best = _rows_and_best({"point": numbers, **results}, search)
         return Chunk(cell, rows, best, time.perf_counter() - started)
 
-    store.complete(len(todo) * each_cell, run_chunk, progress)
-    return summary.finish(store, len(todo) * each_cell, todo, "score", name)
+    work = functools.partial(Work, prepare, inputs, [todo, points], out)
+    with opened(out, work, layout, [table.WHOLE, "best.npz"], overwrite) as store:
+        store.complete(run_chunk, progress)
+        return summary.finish(store, todo, "score", name)
 
 
 def _chunk_size(search: PointSearch | Exception, memory: int) -> int:
@@ -140,6 +139,6 @@ def _rows_and_best(results: dict[str, np.ndarray], search: PointSearch) -> tuple
     # Text is what the report groups by.
     rows |= {column: names.astype(str) for column, names in named.items()} | {"status": status}
     usable = np.flatnonzero(codes <= Status.STEP_LIMIT)
-    top = usable[np.argsort(-results["score"][usable], kind="stable")[: summary.KEPT_POINTS]]
+    top = usable[np.argsort(-results["score"][usable], kind="stable")[:KEPT_POINTS]]
     best = {column: array[top] for column, array in (results | named).items()}
     return rows, search.export(best) if len(top) else {}

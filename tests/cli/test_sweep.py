@@ -1,5 +1,6 @@
 """Sweeps as real processes: on several devices and hosts, and killed."""
 
+import argparse
 import csv
 import json
 import os
@@ -8,15 +9,23 @@ import socket
 import subprocess
 import sys
 import time
+import types
+from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
+from jaxsec.cli import poison, runtime
+from jaxsec.cli.cells import Cells
 from jaxsec.cli.main import main
 from jaxsec.cli.runtime import quick_compile_flags
+from jaxsec.errors import InputError
 from jaxsec.report import Report
+from jaxsec.sweep import hosts
 from tests.leakage.folders import write_folder
 from tests.leakage.toys import kana_records
+from tests.report.made import made
 from tests.support import blobs
 
 # Uneven in every way: the last chunk is short, and no chunk divides among eight devices.
@@ -90,18 +99,174 @@ def test_any_number_of_devices_gives_the_same_rows(folder, reference, devices):
     assert_same(columns(folder / f"on {devices}"), reference)
 
 
-def test_two_processes_over_loopback_give_the_same_rows(folder, reference):
+def loopback():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
-        flags = f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--processes=2", "--devices=1"
-    processes = [sweep(folder, "two", *flags, f"--process-id={index}") for index in (0, 1)]
+        return f"127.0.0.1:{free.getsockname()[1]}"
+
+
+def assert_all_succeed(processes):
     try:
-        assert [process.wait(300) for process in processes] == [0, 0]
+        assert [process.wait(300) for process in processes] == [0] * len(processes)
     finally:
         for process in processes:
             process.kill()
+
+
+def test_two_processes_over_loopback_give_the_same_rows(folder, reference):
+    flags = f"--coordinator={loopback()}", "--processes=2", "--devices=1"
+    assert_all_succeed([sweep(folder, "two", *flags, f"--process-id={index}") for index in (0, 1)])
+    one, two = (Report.load(folder / name) for name in ("one", "two"))
+    assert two.metrics["mean"] == pytest.approx(one.metrics["mean"], rel=1e-4)
+    np.testing.assert_allclose(two.arrays["best"]["score"], one.arrays["best"]["score"], rtol=1e-4)
     assert json.loads((folder / "two/report.json").read_text())["configuration"]["processes"] == 2
     assert_same(columns(folder / "two"), reference)
+
+
+TWO_PROCESSES = """
+import os, sys, time
+from pathlib import Path
+import jax, pytest
+from jaxsec import sweep
+from jaxsec.errors import InputError
+from jaxsec.sweep import chunks, table
+from tests.report.made import made
+
+address, index, out = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
+jax.config.update("jax_cpu_collectives_implementation", None)
+jax.distributed.initialize(
+    address, 2, index, cluster_detection_method="deactivate", coordinator_bind_address=address
+)
+
+def evaluate(scale, n):
+    if n == 3 and "FAULT" in os.environ:
+        raise {"memory": MemoryError, "disk": OSError}[os.environ["FAULT"]]("a fault")
+    return made(scale * n)
+
+def run(scale, **options):
+    return sweep.run(evaluate, scale, {"n": range(6)}, out, metric="damage", **options)
+
+os.environ["FAULT"] = "disk"
+with pytest.raises((OSError, InputError), match="a fault"):
+    run(0.01)
+os.environ["FAULT"] = "memory"
+assert run(0.01).statuses["rows"] == {"failed": 1, "ok": 5}
+del os.environ["FAULT"]
+assert run(0.01).passes(0.07) and (out / "table.csv").exists()
+with pytest.raises(InputError, match="settings changed"):
+    run(0.01 + index)
+
+load, read, table.MOST_ROWS_IN_ONE_FILE = chunks.Chunk.load, set(), 5
+def noted(path):
+    chunk = load(path)
+    read.update([path.stem] * (path.parent.name == "chunks"))
+    return chunk
+chunks.Chunk.load = noted
+assert run(0.1, overwrite=True).damage == 0.5 and (out / "report.json").exists()
+assert sorted(map(int, read)) == [[0, 1, 2], [3, 4, 5]][index]
+"""
+
+
+def test_processes_fail_resume_and_end_together_and_each_writes_its_share(tmp_path, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[2])
+    address = loopback()
+    assert_all_succeed([start("-c", TWO_PROCESSES, address, index, tmp_path) for index in (0, 1)])
+    report = Report.load(tmp_path)
+    assert list(report.table) == ["table/00000.csv", "table/00001.csv"]
+    assert [row["damage"] for row in report.rows()] == [0.1 * n for n in range(6)]
+    assert not (tmp_path / "table.csv").exists() and not list(tmp_path.rglob(".*"))
+
+
+def test_the_coordinator_listens_where_it_is_told_and_needs_a_port(folder, monkeypatch, capsys):
+    def initialize(*_, coordinator_bind_address, **__):
+        raise InputError(f"would listen on {coordinator_bind_address}")
+
+    def run(address):
+        flags = f"--coordinator={address}", "--processes=2", "--process-id=0", "--no-cache"
+        assert main(["sweep", str(folder / "points.toml"), "--out=unused", *flags]) == 2
+        return capsys.readouterr().err
+
+    monkeypatch.setattr(jax.distributed, "initialize", initialize)
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    assert "would listen on localhost:7000" in run("localhost:7000")
+    monkeypatch.setenv("JAX_COORDINATOR_BIND_ADDRESS", "127.0.0.1:7001")
+    assert "would listen on 127.0.0.1:7001" in run("localhost:7000")
+    assert all("a host and a port" in run(text) for text in ("localhost", "localhost:", ":7000"))
+
+
+@pytest.mark.parametrize(
+    ("index", "visible", "chosen"),
+    [(0, "4,5,6,7", ["0,2"]), (2, "4,5,6,7", ["1,3"]), (2, "4", ["0"]), (1, "4,5,6,7", [])],
+)
+def test_processes_on_one_host_divide_its_gpus(monkeypatch, index, visible, chosen):
+    def gather(work):  # processes 0 and 2 are on one host
+        return [work() if other % 2 == index % 2 else "elsewhere" for other in range(3)]
+
+    updates = []
+    monkeypatch.setattr(os, "environ", {"CUDA_VISIBLE_DEVICES": visible})
+    monkeypatch.setattr(hosts, "gather", gather)
+    monkeypatch.setattr(hosts, "index", lambda: index)
+    monkeypatch.setattr(jax.config, "update", lambda _, value: updates.append(value))
+    hosts.divide_gpus()
+    assert updates == chosen
+
+
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        ("poison", {"data": "digits"}),
+        ("poison", {"data": "digits", "model": "rbf-svm"}),
+        ("poison", {"data": "digits", "model": "mlp"}),
+        ("poison", {"data": "digits", "backbone": "cnn"}),
+        ("backdoor", {"data": "digits", "source": 3, "target": 8}),
+        ("leakage", {"demo": True}),
+    ],
+)
+def test_a_cell_sets_jax_up_as_its_command_does(tmp_path, monkeypatch, command, options):
+    def start_jax(flags, *, join=None, quick_compile=True, every_core=False):
+        settings.append((quick_compile, every_core))
+        raise InputError("far enough")
+
+    settings = []
+    monkeypatch.setattr(runtime, "start_jax", start_jax)
+    lines = (f"{name} = {json.dumps(value)}" for name, value in options.items())
+    (tmp_path / "one.toml").write_text("\n".join([f"command = '{command}'", "[options]", *lines]))
+    flags = (f"--{name}={value}".removesuffix("=True") for name, value in options.items())
+    main([command, *(flag.removeprefix("--data=") for flag in flags), f"--out={tmp_path}"])
+    main(["sweep", str(tmp_path / "one.toml"), f"--out={tmp_path}"])
+    assert len(settings) == 2 and settings[0] == settings[1]
+
+
+def test_a_convex_cell_among_networks_runs_as_its_own_command(folder, monkeypatch):
+    monkeypatch.setattr(poison, "evaluate", lambda *_: made())
+    monkeypatch.setattr(runtime, "quick_compile_flags", lambda: "as on a CPU")
+    (folder / "mixed.toml").write_text(
+        'command = "poison"\n[options]\ndata = "blobs.npz"\neffort = 0.1\nbudget = 2\n'
+        '[grid]\nmodel = ["ridge", "mlp"]\n'
+    )
+    out = folder / "mixed"
+    assert main(["sweep", str(folder / "mixed.toml"), f"--out={out}", "--no-cache"]) == 0
+    convex, network = (Report.load(out / row["report"]) for row in Report.load(out).rows())
+    assert len(convex.arrays["poison"]["x"]) <= 2 and network.arrays == {}
+
+
+def test_keys_follow_from_the_flags_and_files_are_found_beside_them(tmp_path):
+    def add_command(commands):
+        add = commands.add_parser("made-up").add_argument
+        add("--out")
+        add("--evade", action=argparse.BooleanOptionalAction)
+        add("--secret", action="append", dest="secrets")
+        add("--attack", action="extend", type=lambda text: text.split(","))
+        add("--goal")
+
+    (tmp_path / "mine.py").touch()
+    (tmp_path / "a,b.csv").touch()
+    options = {"no_evade": True, "secret": ["a,b", "c"], "attack": ["flip", "mine.py:Attack"]}
+    cells = Cells(types.SimpleNamespace(add_command=add_command), options, tmp_path)
+    flags = cells.flags({"goal": "rows:a,b.csv"})
+    assert (flags.evade, flags.secrets) == (False, ["a,b", "c"])
+    assert flags.attack == ["flip", f"{tmp_path}/mine.py:Attack"]
+    assert flags.goal == f"rows:{tmp_path}/a,b.csv"
 
 
 def test_changed_data_is_refused(folder, reference, capsys):

@@ -9,11 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxsec import data, models, poisoning, sweep
+from jaxsec import poisoning, sweep
 from jaxsec.core import PointSearch, Rows, device_mesh
 from jaxsec.errors import InputError
 from jaxsec.report import Report
-from jaxsec.sweep.identity import digest
 from tests.support import blobs
 
 GRID = {"source": ["=cat", "<b>dog"], "target": ["x", "y"], "epsilon": ["4/255", "16/255"]}
@@ -60,13 +59,18 @@ def test_a_sweep_loads_back_with_its_rows_and_a_failed_row_fails_the_gate(tmp_pa
     assert loaded.to_html() == report.to_html() and not loaded.passes(0.99)
     assert [row["lift"] for row in loaded.rows()[:3]] == [0.16, 0.64, None]
     whole = sweep.run(fake([]), 0.01, GRID | {"target": ["x"]}, tmp_path / "all run")
-    assert whole.damage == 0.96 and whole.passes(0.96) and not whole.passes(0.95)
+    assert whole.damage == 0.96 and whole.gate(0.95).outcome == "failed"
+    assert whole.gate(0.97).outcome == "inconclusive"  # its rows give no evidence
+    whole.save(tmp_path / "copy")
+    whole.save(tmp_path / "all run", overwrite=True)
+    assert Report.load(tmp_path / "copy").rows() == whole.rows() and len(whole.rows()) == 4
+    assert len(list(tmp_path.glob("all run/chunks/*"))) == 4
 
 
 def test_a_full_disk_at_any_write_resumes_to_the_same_result(tmp_path, monkeypatch):
     sweep.run(fake([]), 0.5, GRID, tmp_path / "whole")
     sync = os.fsync
-    for failing in range(0, 26, 2):
+    for failing in range(0, 34, 3):
         out, calls, writes = tmp_path / str(failing), [], iter(range(failing))
 
         def fill_up(file, writes=writes):
@@ -115,26 +119,6 @@ def test_chunks_written_by_hand_in_format_1_are_resumed(tmp_path):
     rows = {"rows/status": ["ok"], "rows/kind": ["backdoor"], "rows/lift": [99.0]}
     np.savez(tmp_path / "chunks" / "0000000.npz", format_version=1, cell=0, seconds=1.0, **rows)
     assert sweep.run(fake([]), 0.5, GRID, tmp_path).metrics["highest"] == 99
-
-
-def test_digests_see_one_changed_value_in_data_models_and_files(tmp_path):
-    x, y = blobs(30, 3, 2)
-    other = x.copy()
-    other[7, 1] += 1e-9
-    (tmp_path / "file").write_text("one")
-    before = digest(tmp_path)
-    (tmp_path / "file").write_text("two")
-    assert digest(tmp_path) != before
-    assert digest(data.from_arrays(x, y)) == digest(data.from_arrays(x.copy(), y))
-    for first, second in (
-        (data.from_arrays(x, y), data.from_arrays(other, y)),
-        (models.logistic(C=1), models.logistic(C=2)),
-        (models.logistic(C=1), models.linear_svm(C=1)),
-        (poisoning.Config(), poisoning.Config(effort=2)),
-        (jax.random.key(0), jax.random.key(1)),
-        ([[1], 2], [1, [2]]),
-    ):
-        assert digest(first) != digest(second)
 
 
 def test_cells_of_one_shape_share_a_compilation_and_nan_is_a_counted_status(tmp_path):
