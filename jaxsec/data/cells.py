@@ -29,7 +29,7 @@ class Dialect(NamedTuple):
 class Grid(NamedTuple):
     """The rows of a file or sheet, before titles and a header are told from data."""
 
-    rows: list[list[str]]
+    rows: list[Sequence[str]]
     lines: Sequence[int]  # where each row starts, from 1
     dialect: Dialect | None = None
     stored_numbers: frozenset[int] = frozenset()

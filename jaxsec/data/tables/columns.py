@@ -20,9 +20,12 @@ _THINGS = (
     "policy|product|record|respondent|row|sample|session|student|subject|ticket|transaction|user"
 )
 _ID_NAME = re.compile(
-    r"(.* )?(id|uid|uuid|guid|pk|identifier|key|ref|reference|serial|number|no|nr|nbr|code|#"
-    r"|ssn|mrn|iban|isbn|sku|barcode|phone|telephone)( \d+)?|id .*|\w+nummer"
-    rf"|({_THINGS})( ?(id|key|no|num|number|index))?|idx|index|sno|rownames"
+    r"(.* )?(id|uid|uuid|guid|identifier|ssn|mrn|iban|e?mail( address)?)( \d+)?|id .*"
+    rf"|({_THINGS}) ?(id|key|no|num|number)"
+)
+_MAY_BE_ID_NAME = re.compile(
+    r"(.* )?(pk|key|ref|reference|serial|number|no|nr|nbr|code|#|isbn|sku|barcode|phone|telephone"
+    rf"|tel|mobile|fax)( \d+)?|\w+nummer|({_THINGS})( ?index)?|idx|index|sno|rownames"
 )
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|level_0|\.\.\.1")
 
@@ -57,13 +60,19 @@ def is_index(cells: Cells, index: int) -> bool:
     return index in cells.index or bool(_INDEX_NAME.fullmatch(cells.names[index]))
 
 
-def has_identifier_name(cells: Cells, index: int) -> bool:
-    """Whole words decide: `customer_number` and `userId` have one, and `amount_paid` has not."""
+def is_named_identifier(cells: Cells, index: int) -> bool:
+    """Whether a column's name and the variety of its cells both say that it names things.
+
+    Whole words decide: `customer_number` and `userId` may be such a column, and `bid` is not.
+    """
+    column = cells.columns[index]
     if cells.header is None:
-        return index == 0
+        return index == 0 and names_its_rows(column, 20)
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z#])|(?<=[A-Z]{2})(?=Id)", " ", cells.names[index])
     name = " ".join(re.findall(r"[^\W_]+|#", spaced)).lower()
-    return bool(_ID_NAME.fullmatch(name))
+    if _ID_NAME.fullmatch(name):  # a customer may have several rows
+        return len(np.unique(column)) > max(20, len(column) / 10) or names_its_rows(column, 5)
+    return bool(_MAY_BE_ID_NAME.fullmatch(name)) and names_its_rows(column, 5)
 
 
 def names_its_rows(column: np.ndarray, fewest: int) -> bool:

@@ -12,24 +12,32 @@ from jaxsec.data.cells import TEXT
 
 DAY = 86_400
 MONTH = 2_629_746  # seconds in the mean Gregorian month
+_STEPS = {3 * MONTH: "quarters", MONTH: "months", DAY: "days", 60: "minutes", 1: "seconds"}
 _EPOCH = dt.datetime(1970, 1, 1)
+_ZONES = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+_ZONES |= {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
+_MONTH_NAME = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _MOMENT = re.compile(
-    r"(?P<day>.*?)(?:(?P<gap>^|T|,? +)(?P<hour>\d\d?):(?P<minute>[0-5]\d)"
+    r"(?P<day>.*?)(?:(?P<gap>^|T|,? +|(?<=\d{4}):)(?P<hour>\d\d?):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?(?P<half> ?[AaPp][Mm])?"
-    r"(?P<zone> ?(?:Z|UTC|GMT|(?:UTC|GMT)?(?P<hours>[+-]\d\d):?(?P<minutes>\d\d)?))?)?"
+    rf"(?P<zone> ?(?:{'|'.join(_ZONES)}|(?:UTC|GMT)?(?P<hours>[+-]\d\d):?(?P<minutes>\d\d)?))?)?"
 )
+# The last three lines are forms that are not read. They are refused, not taken for identifiers.
 _DAY_LIKE = re.compile(
     r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/])\d\d?\2(\d\d){1,2}|\d\d?\. ?\d\d?\. ?\d{4}"
     r"|\d\d\.\d\d\.\d\d|(19|20)\d\d[-/](0[1-9]|1[0-2])|(0?[1-9]|1[0-2])/(19|20)\d\d"
-    r"|\d{4}年\d\d?月\d\d?日|\d\d[A-Za-z]{3}(19|20)\d\d"
-    r"|([A-Za-z]{3,9},? )?(\d\d?\.?[- /][^\W\d]{3,9}\.?[- /,]+(\d\d){1,2}"
-    r"|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[ -](\d\d?,? )?\d{4})"
+    r"|\d{4}年\d\d?月\d\d?日|\d\d[A-Za-z]{3}(19|20)\d\d|\d{4}[- ]?Q[1-4]|Q[1-4][- ]\d{4}"
+    rf"|([A-Za-z]{{3,9}},? )?(\d\d?\.?[- /][^\W\d]{{3,9}}\.?[- /,]+(\d\d){{1,2}}"
+    rf"|{_MONTH_NAME}[ -](\d\d?,? )?\d{{4}}|{_MONTH_NAME}-\d\d)"
+    rf"|([A-Za-z]{{3,9}},? )?(\d\d?\w\w )?{_MONTH_NAME}\.? +(\d[^ ]*,? ([\d:]+ (\S+ )?)?)?\d{{4}}"
+    r"|(19|20)\d{6}(T\d{4,6}Z?)?|\d{4}-W\d\d|-?\d+ days?"
+    r"|\d{4}-\d\d-\d\d[ T]\d\d:\d\d[\d:.]* [\w/]+"
 )
 _IN_WORDS = [
     weekday + form.replace("%b", month)
     for forms in (
         ("%d %b %Y", "%d-%b-%Y", "%d/%b/%Y", "%d%b%Y", "%d-%b-%y", "%d %b %y"),
-        ("%b %d, %Y", "%b %d %Y", "%b %Y", "%b-%Y"),
+        ("%b %d, %Y", "%b %d %Y", "%b %Y", "%b-%Y", "%b-%y"),
     )
     for form in forms
     for month in ("%b", "%B")
@@ -39,6 +47,7 @@ _IN_WORDS = [
 _FORMS: dict[str, str | None] = {
     **dict.fromkeys(["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%Y年%m月%d日"]),
     **dict.fromkeys(["%Y-%m", "%Y/%m", "%m/%Y", "%d. %m. %Y", ""]),
+    **dict.fromkeys(["%YQ%q", "%Y-Q%q", "%Y Q%q", "Q%q %Y", "Q%q-%Y"]),  # %q is the quarter
     **{f"%d{gap}%m{gap}{year}": "dmy" for gap in "/-." for year in ("%Y", "%y")},
     **{f"%m{gap}%d{gap}{year}": "mdy" for gap in "/-." for year in ("%Y", "%y")},
     **{f"%y{gap}%m{gap}%d": "ymd" for gap in "/-."},
@@ -50,11 +59,16 @@ _UNUSUAL = ("%m.%d.%Y", "%m.%d.%y", "%y/%m/%d", "%y.%m.%d")  # taken if asked fo
 def looks_like_date(cell: str) -> bool:
     """Whether a cell has the shape of a date or a time, though it may not be a valid one."""
     parts = _MOMENT.fullmatch(cell) if 3 < len(cell) < 60 else None
-    return parts is not None and (not parts["day"] or bool(_DAY_LIKE.fullmatch(parts["day"])))
+    if parts is None or (parts["hour"] is None and (cell.isdecimal() or " day" in cell)):
+        return False
+    return not parts["day"] or bool(_DAY_LIKE.fullmatch(parts["day"]))
 
 
 @functools.lru_cache(100_000)
 def _midnight(day: str, form: str) -> float:
+    if "%q" in form:
+        day = re.sub(r"Q(\d)", lambda quarter: f"Q{3 * int(quarter[1]) - 2}", day)
+        form = form.replace("%q", "%m")
     try:
         return (dt.datetime.strptime(day, form) - _EPOCH).total_seconds() if form else 0.0
     except ValueError:
@@ -79,11 +93,11 @@ class Moment(NamedTuple):
 def take_apart(cell: str) -> Moment | None:
     if not (parts := _MOMENT.fullmatch(cell)):
         return None
-    day, _, hour, minute, second, half, _, hours, minutes = parts.groups("")
+    day, _, hour, minute, second, half, zone, hours, minutes = parts.groups("")
     clock = int(hour or 0) % 12 + 12 * ("p" in half.lower()) if half else int(hour or 0)
     seconds = 3600 * clock + 60 * int(minute or 0) + float(second.replace(",", ".") or 0)
     offset = 3600 * int(hours) + 60 * int(hours[0] + (minutes or "0")) if hours else 0
-    return Moment(day, seconds, offset, parts)
+    return Moment(day, seconds, offset + 3600 * _ZONES.get(zone.strip(), 0), parts)
 
 
 def best_forms(moments: list[Moment], order: str | None) -> list[str]:
@@ -127,7 +141,7 @@ class DateStyle:
         step = next(step for step in (DAY, 60, 1) if step == 1 or not np.any(times % step))
         return cls(
             form,
-            MONTH if form and "%d" not in form else step,
+            step if not form or "%d" in form else 3 * MONTH if "%q" in form else MONTH,
             parts["gap"],
             None if parts["second"] is None else min(max(len(parts["second"]) - 3, 0), 6),
             parts["half"] or "",
@@ -137,10 +151,10 @@ class DateStyle:
 
     @property
     def unit(self) -> str:
-        return {MONTH: "months", DAY: "days", 60: "minutes", 1: "seconds"}[self.step]
+        return _STEPS[self.step]
 
     def from_seconds(self, seconds: np.ndarray) -> np.ndarray:
-        return np.round(seconds / MONTH) if self.step == MONTH else seconds / self.step
+        return np.round(seconds / self.step) if self.step > DAY else seconds / self.step
 
     def representable(self, values: np.ndarray) -> np.ndarray:
         """The nearest values that `write` keeps exactly."""
@@ -154,12 +168,12 @@ class DateStyle:
         return np.array(list(map(self._cell, values.tolist())), TEXT)
 
     def _cell(self, value: float) -> str:
-        if self.step == MONTH:
-            years, month = divmod(int(value), 12)
+        if self.step > DAY:
+            years, month = divmod(int(value) * (self.step // MONTH), 12)
             moment = dt.datetime(1970 + years, month + 1, 1)
         else:
             moment = _EPOCH + dt.timedelta(seconds=value * self.step + self.offset)
-        day = moment.strftime(self.form)
+        day = moment.strftime(self.form.replace("%q", str((moment.month + 2) // 3)))
         if self.gap is None:
             return day
         hour = moment.hour if self.form else (moment - _EPOCH) // dt.timedelta(hours=1)

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from jaxsec.data.cells import Dialect, Grid, require_room
 from jaxsec.data.tables.numbers import looks_numeric
@@ -27,11 +27,12 @@ def split(text: str, name: str, dialect: Dialect, exact: bool) -> Grid:
     reader = csv.reader(
         io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=not exact, strict=True
     )
-    rows, lines = [], [1]
+    rows: list[Sequence[str]] = []
+    lines = [1]
     limit = csv.field_size_limit(2**31 - 1)
     try:
         for row in reader:
-            rows.append(row)
+            rows.append(tuple(row))  # which the garbage collector soon stops visiting
             lines.append(reader.line_num + 1)
     except csv.Error:
         raise InputError(

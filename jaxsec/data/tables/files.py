@@ -48,8 +48,8 @@ def named_rows(path: Path, expected: Sequence[str] = ()) -> list[tuple[int, dict
             return list(enumerate(table.to_pylist(), 1))
     if isinstance(table, Cells):
         header = table.names
-        cells = map(list, zip(*(column.tolist() for column in table.columns), strict=True))
-        rows = list(zip(table.lines.tolist(), cells, strict=True))
+        cells = zip(*(column.tolist() for column in table.columns), strict=True)
+        rows: list[tuple[int, Any]] = list(zip(table.lines.tolist(), cells, strict=True))
     else:
         rows = [(line, row) for line, row in zip(table.lines, table.rows, strict=True) if any(row)]
         wanted = set(map(folded, expected))
@@ -79,10 +79,10 @@ def _open(path: Path, options: TableOptions, exact: bool = False) -> Any:
         return stored.read_arff(text, name)
     if suffix in _JSON or re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:', text):
         return records.read_json(text, name)
-    line_end = re.search(r"\r\n|\r|\n", text)
+    line_end = re.findall(r"\r\n|\r|\n", text[-100_000:])
     find = delimited.header_delimiter if exact else delimited.find_delimiter
     delimiter = options.delimiter or find(text)
-    dialect = Dialect(delimiter, line_end[0] if line_end else "\n", encoding, marked)
+    dialect = Dialect(delimiter, line_end[-1] if line_end else "\n", encoding, marked)
     return delimited.split(text, name, dialect, exact)
 
 

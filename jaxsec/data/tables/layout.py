@@ -58,7 +58,7 @@ def find_table(grid: Grid, name: str, header: bool | None, expected: Sequence[st
     overflows = np.zeros(len(rows), bool)
     for row in np.flatnonzero(sizes != span):
         overflows[row] = any(map(str.strip, rows[row][span:]))
-        rows[row] = (rows[row] + [""] * span)[:span]
+        rows[row] = [*rows[row], *[""] * span][:span]
     table = np.array(rows, TEXT)
     columns = [np.strings.strip(table[:, index]) for index in range(span)]
     del table
@@ -78,7 +78,7 @@ def find_table(grid: Grid, name: str, header: bool | None, expected: Sequence[st
     names = [""] * width if titles is None else titles[:width]
     if len(names) < width:  # R writes no name over its row names
         names, row_names = ["", *names], columns[0][data]
-        if len(np.unique(row_names)) < len(data) or np.any(np.strings.find(row_names, ".") == 1):
+        if len(np.unique(row_names)) < len(data):
             raise InputError(
                 f"The header of {name} has {width - 1:,} names for {width:,} columns, and the "
                 "first column is not row names; name every column."
@@ -152,7 +152,8 @@ def _remarks(
     is_marked = not any(map(_REMARK.match, usual[:_SAMPLE_ROWS]))
     for row in suspects[::-1].tolist():
         cell = leading[row]
-        if cell in values or cell.lower() in NO_NUMBER or is_quantity(cell):
+        is_number = looks_like_date(cell) or (looks_numeric(cell) and " " not in cell)
+        if cell in values or cell.lower() in NO_NUMBER or is_number:
             continue
         is_last = row + 1 == len(odd) or remarks[row + 1] or repeats[row + 1]
         is_brief = filled[row] <= max(1, len(columns) / 2)
@@ -167,7 +168,7 @@ class _Top:
 
     def __init__(self, head: list[list[str]], width: int, name: str, expected: Sequence[str]):
         self.head, self.width, self.name = head, width, name
-        self.expected = {*map(folded, expected)} - {""}
+        self.expected = {folded(name) for name in expected if name and not is_quantity(name)}
         self.fullest = max(_filled(row) for row in head if len(row) == width)
 
     def find(
@@ -203,7 +204,13 @@ class _Top:
     def _votes(self, at: int) -> tuple[int, list[str], int, int]:
         """A row's words and numbers over numbers, and its new and known words over categories."""
         row = self.head[at]
-        below = [r for r in self.head[at + 1 :] if len(r) >= self.width and r != row]
+        first = {row[0], f"'{row[0]}"}
+        below = [
+            other
+            for other in self.head[at + 1 :]
+            if len(other) >= self.width
+            and not (other[0] in first and list(map(unguarded, other)) == list(map(unguarded, row)))
+        ]
         words, numbers, new, known = 0, [], 0, 0
         shift = len(row) == self.width - 1 and any(other[-1] for other in below)
         for index, cell in enumerate(row[: self.width], shift):

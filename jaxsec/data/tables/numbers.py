@@ -60,6 +60,8 @@ def take_apart(cell: str) -> Written | None:
     """The parts of a number, or None if the cell is not one."""
     if not cell.isascii():
         cell = unicodedata.normalize("NFKC", cell).translate(_TYPOGRAPHIC)
+    if cell.endswith("-") and is_currency(cell[:-1].rstrip()):  # an accountant's zero
+        cell = cell[:-1] + "0"
     if not (parts := _DRESSED.fullmatch(cell)):
         return None
     signs, digits = parts["sign"] + parts["inner"] + parts["close"] + parts["end"], parts["digits"]

@@ -16,7 +16,8 @@ from jaxsec.errors import InputError
 
 Style = NumberStyle | DateStyle
 _MARKS = {"point": ".", "comma": ",", None: None}
-_MAY_BE_THOUSANDS = re.compile(r"[+-]?([1-9]\d{0,2}\.\d{3}|\d+)")
+_THOUSANDS = re.compile(r"[+-]?([1-9]\d{0,2}\.\d{3}|\d+)")
+_ODDLY_DRESSED = re.compile(r"\W{0,3}[\d,]*\d[.,]\d+\D{0,8}|'\d+")
 _FEWEST_MEASURES = 10  # fewer distinct cells such as "720p" or "36 months" are categories
 _PROBE = 200
 
@@ -50,7 +51,7 @@ class Quantities:
         if isinstance(like, DateStyle) or (like is None and _holds_dates(cells, plain)):
             found = self._dates(index, cells, like)
         elif plain is not None and self._is_as_it_seems(index, cells):
-            found = Quantity(plain, NumberStyle(width=_padded_width(cells)))
+            found = Quantity(plain, NumberStyle(width=_padded_width(cells, plain)))
         else:
             found = self._numbers(index, cells, like)
         if found is None:
@@ -71,18 +72,28 @@ class Quantities:
 
     def _is_as_it_seems(self, index: int, cells: np.ndarray) -> bool:
         """Whether plain numbers need no second look: 2.844 might be thousands."""
-        if index in self.cells.stored_numbers or not np.any(np.strings.find(cells, ".") >= 0):
+        if index in self.cells.stored_numbers:
             return True
-        return self.options.decimal != "comma" and not all(map(_MAY_BE_THOUSANDS.fullmatch, cells))
+        if self.options.decimal != "comma" and not all(map(_THOUSANDS.fullmatch, cells[:_PROBE])):
+            return True
+        pointed = cells[np.strings.find(cells, ".") >= 0]
+        in_doubt = self.options.decimal == "comma" or all(map(_THOUSANDS.fullmatch, pointed))
+        return not (len(pointed) and in_doubt)
 
     def _numbers(self, index: int, cells: np.ndarray, like: Style | None) -> Quantity | None:
         probe = np.unique(cells[:: max(1, len(cells) // _PROBE)]).tolist()
-        if like is None and not any(map(numbers.looks_numeric, probe)):
+        if like is None and not any(map(_is_number_like, probe)):
             return None
         texts, inverse = _distinct(cells)
         parts = list(map(numbers.take_apart, texts))
         written = [part for part in parts if part]
         if like is None and len(written) <= 0.7 * len(texts):
+            if sum(map(_is_number_like, texts)) > max(0.7 * len(texts), _FEWEST_MEASURES):
+                raise InputError(
+                    f"Column {self.cells.names[index]!r} seems to hold numbers, but "
+                    f"{texts[parts.index(None)][:40]!r} is in no known form; write plain numbers, "
+                    "or pass --categorical or --ignore for it."
+                )
             return None
         units = Counter(part.unit for part in written if part.unit)
         unit = units.most_common(1)[0][0] if units else ""
@@ -187,6 +198,11 @@ class Quantities:
         )
 
 
+def _is_number_like(cell: str) -> bool:
+    """A number, or one in a dress that is not known, as 1.2M is. Such a column is no identifier."""
+    return numbers.looks_numeric(cell) or bool(_ODDLY_DRESSED.fullmatch(cell))
+
+
 def _distinct(cells: np.ndarray) -> tuple[list[str], np.ndarray]:
     """The distinct cells in the order of the rows, and each row's place among them."""
     places: dict[str, int] = {}
@@ -204,8 +220,10 @@ def _holds_dates(cells: np.ndarray, plain: np.ndarray | None) -> bool:
     return all(day and not np.isnan(day.value("%Y%m%d")) for day in days)
 
 
-def _padded_width(cells: np.ndarray) -> int:
+def _padded_width(cells: np.ndarray, values: np.ndarray) -> int:
     """The length of whole numbers such as 00501, or 0 if none has a leading zero."""
+    if np.any(values != np.round(values)):
+        return 0
     padded = cells[np.strings.startswith(cells, "0") & np.strings.isdecimal(cells)]
     width = int(np.strings.str_len(padded).max(initial=0))
     return width if width > 1 else 0

@@ -110,8 +110,13 @@ def _read_rows(
 ) -> tuple[np.ndarray, dict[int, _Column], list[str]]:
     """The positions of the rows to use, their label and features by column, and notes on them."""
     is_total = totals.headed(whole)
-    unlabelled = words.unlabelled(whole, label, options.missing) & ~is_total
+    unlabelled = words.unlabelled(whole, label, options.missing, regression) & ~is_total
     position = np.flatnonzero(~is_total & ~unlabelled)
+    if not len(position):
+        raise InputError(
+            f"The label column {whole.names[label]!r} has only empty cells; fill it, or pass "
+            "--label."
+        )
     cells = whole.take(position)
     reader = Quantities(cells, options)
     values, remarks = _read_features(reader, label)
@@ -178,8 +183,7 @@ def _read_feature(
 ) -> _Column | None:
     """One column as numbers, dates or words, or None if it only names its rows."""
     cells, column = reader.cells, reader.cells.columns[index]
-    is_named = not is_wanted and columns.has_identifier_name(cells, index)
-    is_named = is_named and columns.names_its_rows(column, 5 if cells.header else 20)
+    is_named = not is_wanted and columns.is_named_identifier(cells, index)
     quantity = None
     if not is_categorical and index not in cells.categorical:
         # Identifiers may mix numbers with words.

@@ -1,5 +1,6 @@
 """Columns of text from Python values: JSON records, and the nested cells of other formats."""
 
+import datetime
 import json
 import re
 from collections import Counter
@@ -20,6 +21,8 @@ def as_text(value: Any) -> str:
         return value.encode(errors="replace").decode()  # JSON can spell half a character
     if isinstance(value, float):
         return "" if value != value else str(value).removesuffix(".0")
+    if isinstance(value, datetime.timedelta):
+        return as_text(value.total_seconds())
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     return "" if value is None else str(value)

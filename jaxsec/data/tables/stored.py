@@ -68,7 +68,7 @@ def read_workbook(content: bytes, name: str, wanted: str | None) -> Grid:
         shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
         if wanted is not None:
             shown = [title for title in book.sheet_names if folded(title) == folded(str(wanted))]
-        sheets = [book.get_sheet_by_name(title) for title in shown]
+        sheets = [book.get_sheet_by_name(title, load_merged_cells=False) for title in shown]
     except CalamineError as error:
         raise unreadable(name, in_brief(error)) from None
     if not sheets:

@@ -1,6 +1,7 @@
 """Finds the rows that sum up others: totals, subtotals, means and the like."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,30 +10,29 @@ from jaxsec.data.cells import Cells
 from jaxsec.data.tables.layout import is_quantity
 from jaxsec.errors import InputError
 
-_TOTAL = re.compile(
-    r"(.* )?(sub-?)?totals?( .*)?|sum( of .*)?|(gesamt|zwischen)?summe|(ins)?gesamt(ergebnis)?"
-    r"|tota(le|al|lt|ux)|somme|suma|soma|razem|итого|всего|合計|合计|总计|小計|小计|합계",
+_TOTAL = (
+    r"(?:sub-?|grand )?totals?|sum|(?:gesamt|zwischen)?summe|(?:ins)?gesamt(?:ergebnis)?"
+    r"|tota(?:le|al|lt|ux)|somme|suma|soma|razem|итого|всего|合計|合计|总计|小計|小计|합계"
+)
+_KEYWORD = re.compile(
+    rf"(?:(?P<total>{_TOTAL})|(?P<phrase>(?:.* )?(?:sub-?)?totals?(?: .*)?|sum of .*)"
+    r"|(?P<mean>(?:.* )?(?:mean|average)|avg|mittelwert|durchschnitt|moyenne|promedio|平均)"
+    r"|(?P<median>median)|(?P<min>min(?:imum)?)|(?P<max>max(?:imum)?)"
+    r"|(?P<other>all|overall|summary|count|std|sd|st(?:d|andard)\.? ?dev(?:iation)?))[:. ]*",
     re.IGNORECASE,
 )
-_STATISTIC = re.compile(
-    r"(.* )?(mean|average)|avg|median|(min|max)(imum)?|count|std|sd|st(d|andard)\.? ?dev(iation)?"
-    r"|all|overall|summary|mittelwert|durchschnitt|moyenne|promedio|平均",
-    re.IGNORECASE,
-)
+_TOTALS = ("total", "phrase")
 _FEWEST_SUMMED = 5
 
 
-def _keywords(column: np.ndarray) -> Iterator[tuple[np.ndarray, bool]]:
-    """The rows of each rare word that may head a summary, and whether it means a total."""
+def _keywords(column: np.ndarray) -> Iterator[tuple[np.ndarray, str]]:
+    """The rows of each rare word that may head a summary, and the kind of summary."""
     wordy = np.flatnonzero(column >= "A")
     wordy = wordy[np.strings.str_len(column[wordy]) < 40]
-    words, counts = np.unique(column[wordy], return_counts=True)
-    for word, count in zip(words.tolist(), counts.tolist(), strict=True):
-        is_total = bool(_TOTAL.fullmatch(bare := word.rstrip(":. ")))
-        if count <= (len(column) / 3 if is_total else 1) and (
-            is_total or _STATISTIC.fullmatch(bare)
-        ):
-            yield wordy[column[wordy] == word], is_total
+    for word, count in Counter(column[wordy].tolist()).items():
+        kind = (match := _KEYWORD.fullmatch(word)) and match.lastgroup
+        if kind and count <= (min(len(column) / 3, 1000) if kind in _TOTALS else 1):
+            yield wordy[column[wordy] == word], kind
 
 
 def headed(cells: Cells) -> np.ndarray:
@@ -51,51 +51,61 @@ def headed(cells: Cells) -> np.ndarray:
 
 
 def adding_up(cells: Cells, numbers: dict[int, np.ndarray], label: int) -> np.ndarray:
-    """The rows whose `numbers`, by column, are the sums or other statistics of the rest."""
+    """The rows whose `numbers`, by column, are the sums or other statistics of the rest.
+
+    A word alone proves nothing: `Max` is also a name, and `average` a grade.
+    """
     found = np.zeros(len(cells.lines), bool)
-    if len(found) <= _FEWEST_SUMMED:
-        return found
-    suspects = dict.fromkeys(_running_sums(numbers), "")
-    is_alone = np.sum(cells.columns[label] == cells.columns[label][-1]) == 1
-    for index in set(range(len(cells.columns))) - set(numbers):
-        for rows, is_total in _keywords(cells.columns[index]):
-            kind = "statistic" if not is_total else "total" if len(rows) == 1 else "subtotal"
-            suspects |= dict.fromkeys(rows[:1000].tolist(), kind)
-    if is_alone:  # a last row of means has a class of its own
-        suspects.setdefault(len(found) - 1, "unnamed")
-    if not suspects:
+    if len(found) <= _FEWEST_SUMMED or not (suspects := _suspects(cells, numbers, label)):
         return found
     data = ~np.isin(np.arange(len(found)), list(suspects))
     rest = {i: column[data & ~np.isnan(column)] for i, column in numbers.items()}
     statistics = {i: _statistics(values) for i, values in rest.items() if len(values)}
+    sums, subtotals = dict.fromkeys(statistics, 0.0), dict.fromkeys(statistics, 0.0)
 
     start = 0
     for row, kind in sorted(suspects.items()):
-        filled = [i for i in statistics if not np.isnan(numbers[i][row])]
-        agrees, beyond = np.zeros(7), 0
-        for i in filled:
-            value, (*_, low, high) = numbers[i][row], statistics[i]
-            above = np.where(found[:row], 0, numbers[i][:row])
-            sums = [np.nansum(above), np.nansum(above[start:])]
-            agrees += np.abs([*sums, *statistics[i]] - value) <= _precision(value)
-            beyond += not low <= value <= high
-        half, is_end = len(filled) / 2, not data[row:].any() or not data[:row].any()
-        if kind == "statistic":  # "Max" is also a name, and "average" a grade
-            is_new_class = np.sum(cells.columns[label] == cells.columns[label][row]) == 1
-            found[row] = agrees.max() > (0 if is_new_class and is_end else max(half, 1))
+        agree: Counter[str] = Counter()
+        filled = beyond = 0
+        for i, known in statistics.items():
+            since, value = np.nansum(numbers[i][start:row]), numbers[i][row]
+            sums[i], subtotals[i] = sums[i] + since, subtotals[i] + since
+            if not np.isnan(value):
+                options = known | {"above": sums[i], "subtotal": subtotals[i]}
+                rounding = min(_precision(value), (known["max"] - known["min"]) / 20)
+                agree.update(k for k, v in options.items() if abs(v - value) <= rounding)
+                filled, beyond = filled + 1, beyond + (not known["min"] <= value <= known["max"])
+        half, is_end = filled / 2, not data[row:].any() or not data[:row].any()
+        is_sum = max(agree["sum"], agree["above"], agree["subtotal"]) > half and beyond > 0
+        follows_summary = row > 0 and found[row - 1]
+        if kind in _TOTALS:
+            is_sum |= beyond > half or (is_end and kind == "total" and not filled)
         elif kind == "unnamed":
-            found[row] = len(filled) > 2 and agrees[:4].max() == len(filled)
-        elif kind == "total":
-            found[row] = agrees[:3].max() > half or beyond > half or not filled
-        else:
-            found[row] = agrees[:3].max() > half and beyond > 0
-        if kind == "total" and is_end and not found[row]:
+            is_sum |= agree["mean"] == filled > 2
+        elif kind == "other":
+            is_sum |= follows_summary or (is_end and agree["mean"] > max(half, 1))
+        elif kind != "sum" and (is_end or follows_summary or kind == "mean"):
+            is_sum |= agree[kind] >= max(filled - (label in statistics), 2)
+        if kind == "total" and is_end and not is_sum:
             raise InputError(
                 f"The row at {cells.place(row)} is called a total, but is not the sum of the "
                 "others; delete it, or rename it if it is data."
             )
-        start = row + 1 if found[row] else start
+        found[row], start = is_sum, row + is_sum
+        subtotals = dict.fromkeys(statistics, 0.0) if is_sum else subtotals
     return found
+
+
+def _suspects(cells: Cells, numbers: dict[int, np.ndarray], label: int) -> dict[int, str]:
+    """The rows that may be summaries, and of what kind."""
+    labels = cells.columns[label]
+    is_alone = np.sum(labels == labels[-1]) == 1  # a row of means makes a class of its own
+    suspects = dict.fromkeys([len(labels) - 1] * bool(is_alone), "unnamed")
+    suspects |= dict.fromkeys(_running_sums(numbers), "sum")
+    for index in set(range(len(cells.columns))) - set(numbers):
+        for rows, kind in _keywords(cells.columns[index]):
+            suspects |= dict.fromkeys(rows.tolist(), kind if len(rows) == 1 else "sum")
+    return suspects
 
 
 def _running_sums(numbers: dict[int, np.ndarray]) -> list[int]:
@@ -110,8 +120,8 @@ def _running_sums(numbers: dict[int, np.ndarray]) -> list[int]:
     return [row for row, sure in zip(rows, is_sure, strict=True) if sure]
 
 
-def _statistics(values: np.ndarray) -> list[float]:
-    return [values.sum(), values.mean(), np.median(values), values.min(), values.max()]
+def _statistics(values: np.ndarray) -> dict[str, float]:
+    return {name: getattr(np, name)(values) for name in ("sum", "mean", "median", "min", "max")}
 
 
 def _precision(value: float) -> float:

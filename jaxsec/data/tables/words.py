@@ -86,11 +86,13 @@ def blanked(cells: np.ndarray, missing: Sequence[str] | None) -> np.ndarray:
     return np.where(absent, "", cells)
 
 
-def unlabelled(cells: Cells, label: int, missing: Sequence[str] | None) -> np.ndarray:
+def unlabelled(
+    cells: Cells, label: int, missing: Sequence[str] | None, regression: bool
+) -> np.ndarray:
     """The rows with no label. A word that may as well be a class is not taken for none."""
     column = cells.columns[label]
-    if missing is not None:
-        return is_among(column, ("", *map(str, missing)))
+    if missing is not None or regression:
+        return is_among(column, ("", *map(str, missing or ()), *NO_NUMBER * regression))
     no_number = is_among(column, NO_NUMBER)
     if np.all(column[no_number] == ""):
         return no_number

@@ -59,6 +59,13 @@ def test_an_identifier_is_left_out_unless_kept(path, name):
     assert_reads_as(load(path, keep=[name]), frame)
 
 
+def test_an_identifier_may_recur_but_a_few_numbers_are_a_feature(path):
+    visits = np.arange(120) // 3
+    frame = customers(patient_id=visits, email=[f"{visit}@example.com" for visit in visits])
+    assert_reads_as(load(path, frame), CLEAN)
+    assert_reads_as(load(path, frame := customers(shop_id=visits % 4)), frame)
+
+
 @pytest.mark.parametrize(
     "form", ["C-{}", "{}@example.com", "10.0.{}.1", "+1 555 {}-01", "{} Mill Lane", "{:x}f"]
 )
@@ -128,6 +135,12 @@ def test_dressed_numbers_are_numbers_and_are_written_back_alike(path, write):
     np.testing.assert_allclose(export.arrays["x"][:, 0].astype(float), export.features[:, 0])
 
 
+def test_a_dash_after_a_currency_is_zero(path):
+    amounts = np.maximum(AMOUNTS, 0)
+    cells = [f" $ {amount:,.2f} " if amount else " $ -  " for amount in amounts]
+    assert_reads_as(load(path, customers(spend=cells)), customers(spend=amounts))
+
+
 def test_other_columns_settle_a_mark_that_may_be_decimal_or_thousands(path):
     grouped = [f"{count:,}" for count in COUNTS]
     dotted = customers(salary=list(map(european, grouped)))
@@ -165,6 +178,8 @@ def test_a_number_of_another_kind_is_refused_by_its_line(path, usual, odd):
         ("%Y-%m-%dT%H:%M:%SZ", "s"),
         ("%Y-%m-%d %H:%M:%S.000+00:00", "s"),
         ("%a, %d %b %Y %H:%M:%S GMT", "s"),
+        ("%d/%b/%Y:%H:%M:%S +0000", "s"),
+        ("%b-%y", "M"),
         ("%Y-%m", "M"),
         ("%b %Y", "M"),
     ],
@@ -185,8 +200,29 @@ def test_times_are_instants_whatever_their_zone(path):
     local = MOMENTS.tz_localize("UTC").tz_convert("America/New_York")
     seconds = MOMENTS.to_numpy("datetime64[s]").astype(int)
     assert_reads_as(load(path, customers(seen=local)), customers(seen=seconds))
+    named = local.strftime("%Y-%m-%d %H:%M:%S %Z")
+    assert_reads_as(load(path, customers(seen=named)), customers(seen=seconds))
     clock = customers(seen=MOMENTS.strftime("%H:%M:%S"))
     assert_reads_as(load(path, clock), customers(seen=seconds % 86_400))
+
+
+def test_quarters_are_counted_and_written_back(path):
+    quarters = MOMENTS.to_period("Q")
+    loaded = load(path, customers(term=quarters))
+    assert_reads_as(loaded, customers(term=quarters.asi8))
+    assert exported(loaded).cells[1][0] == str(quarters[loaded.train.position[0]])
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%c", "%Y%m%dT%H%M%S", "%B %dth, %Y", "%dth %B %Y", "%d mai %Y", "%Y-W%U"),
+        *("%Y-%m-%d %H:%M Asia/Tokyo", "%j days %H:%M:%S"),
+    ],
+)
+def test_dates_in_an_unknown_form_are_not_dropped_as_an_identifier(path, form):
+    with pytest.raises(InputError, match="'seen' seems to hold dates"):
+        load(path, customers(seen=MOMENTS.strftime(form)))
 
 
 def test_dates_that_can_be_read_in_two_orders_or_in_none_are_refused(path):
@@ -199,6 +235,12 @@ def test_dates_that_can_be_read_in_two_orders_or_in_none_are_refused(path):
     for odd in ("31/02/2022", "soon", "2022-01-31"):
         with pytest.raises(InputError, match=f"also '{odd}', at line 121"):
             load(path, customers(signup=[*cells[:-1], odd]))
+
+
+@pytest.mark.parametrize("form", ["'{:.0f}", "₿{:.2f}", "{:.2f}x", "<{:.2f}"])
+def test_numbers_in_an_unknown_dress_are_not_dropped_as_an_identifier(path, form):
+    with pytest.raises(InputError, match="'spend' seems to hold numbers"):
+        load(path, customers(spend=list(map(form.format, np.abs(AMOUNTS)))))
 
 
 def test_a_target_may_be_money(path):

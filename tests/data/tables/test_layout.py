@@ -158,9 +158,9 @@ def test_subtotals_and_a_total_on_top_are_left_out(path):
 @pytest.mark.parametrize("word", ["Max", "average", "Total", "total loss"])
 @pytest.mark.parametrize("rows", [[40], [10, 70, 119]])
 def test_a_row_of_data_is_not_taken_for_a_summary(path, word, rows):
-    frame = CLEAN.copy()
-    frame.loc[rows, "city"] = word
-    assert len(in_order(load(path, frame))[0]) == 120
+    for frame in (CLEAN.copy(), CLEAN.assign(age=CLEAN.age % 2, income=CLEAN.age % 3 // 2)):
+        frame.loc[rows, "city"] = word
+        assert len(in_order(load(path, frame))[0]) == 120
 
 
 @pytest.mark.parametrize(

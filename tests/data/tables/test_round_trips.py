@@ -53,12 +53,14 @@ def written(frame, rng):
 
 
 def assert_appends(path, content, encoding="utf-8", header=True, **options):
-    """Whether joined whole or less its header, the poison reads back as the rows that were judged."""
+    """Joined whole or less its header, the poison reads back as the rows that were judged."""
     before = load(path, content.encode(encoding), **options)
     export = exported(before, 30, blend=0.3)
     original, poison = path.read_bytes(), export.csv.encode(before.codec.encoding)
     dialect, names = before.codec.cells.dialect, before.codec.cells.names
-    rows = csv.reader(lines := io.StringIO(export.csv, newline=""), delimiter=dialect.delimiter)
+    rows = csv.reader(
+        lines := io.StringIO(export.csv.lstrip("\ufeff"), newline=""), delimiter=dialect.delimiter
+    )
     if header:
         next(rows)
     for added in (poison, lines.read().encode(before.codec.encoding)):
