@@ -20,13 +20,14 @@ _THINGS = (
     "policy|product|record|respondent|row|sample|session|student|subject|ticket|transaction|user"
 )
 _ID_NAME = re.compile(
-    r"(.* )?(id|uid|uuid|guid|identifier|ssn|mrn|iban|e?mail( address)?)( \d+)?|id .*"
+    r"(.* )?(id|uid|uuid|guid|identifier|ssn|mrn|iban)( \d+)?|id .*"
     rf"|({_THINGS}) ?(id|key|no|num|number)"
 )
 _MAY_BE_ID_NAME = re.compile(
     r"(.* )?(pk|key|ref|reference|serial|number|no|nr|nbr|code|#|isbn|sku|barcode|phone|telephone"
     rf"|tel|mobile|fax)( \d+)?|\w+nummer|({_THINGS})( ?index)?|idx|index|sno|rownames"
 )
+_EMAIL = re.compile(r"[\w.+-]+@[\w-]+\.[\w.-]+")
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|level_0|\.\.\.1")
 
 
@@ -70,7 +71,9 @@ def is_named_identifier(cells: Cells, index: int) -> bool:
         return index == 0 and names_its_rows(column, 20)
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z#])|(?<=[A-Z]{2})(?=Id)", " ", cells.names[index])
     name = " ".join(re.findall(r"[^\W_]+|#", spaced)).lower()
-    if _ID_NAME.fullmatch(name):  # a customer may have several rows
+    if _ID_NAME.fullmatch(name) or any(
+        map(_EMAIL.fullmatch, column[:20])
+    ):  # a customer may have several rows
         return len(np.unique(column)) > max(20, len(column) / 10) or names_its_rows(column, 5)
     return bool(_MAY_BE_ID_NAME.fullmatch(name)) and names_its_rows(column, 5)
 

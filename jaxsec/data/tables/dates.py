@@ -16,7 +16,10 @@ _STEPS = {3 * MONTH: "quarters", MONTH: "months", DAY: "days", 60: "minutes", 1:
 _EPOCH = dt.datetime(1970, 1, 1)
 _ZONES = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 _ZONES |= {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
-_MONTH_NAME = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTH_NAME = (
+    r"(?i:jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
+    r"|oct(ober)?|(nov|dec)(ember)?)"
+)
 _MOMENT = re.compile(
     r"(?P<day>.*?)(?:(?P<gap>^|T|,? +|(?<=\d{4}):)(?P<hour>\d\d?):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?(?P<half> ?[AaPp][Mm])?"
