@@ -48,7 +48,6 @@ class Trace:
         self._traced, shapes = jax.make_jaxpr(opened, return_shape=True)(*arguments)
         self._arguments, self.program = arguments, self._traced.jaxpr
         self._makers = {out: step for step in self.program.eqns for out in step.outvars}
-        self.inputs = jax.tree.unflatten(jax.tree.structure(arguments), self.program.invars)
         self.results = jax.tree.unflatten(jax.tree.structure(shapes), self.program.outvars)
 
     def maker(self, variable: Any) -> JaxprEqn | None:
@@ -62,3 +61,21 @@ class Trace:
         program = self.program.replace(outvars=leaves, debug_info=debug_info)
         run = jaxpr_as_fun(ClosedJaxpr(program, self._traced.consts))
         return jax.tree.unflatten(structure, run(*jax.tree.leaves(self._arguments)))
+
+
+def with_embedding(
+    function: Callable[[jax.Array], tuple[jax.Array, Any]], x: jax.Array, has_head: bool
+) -> tuple[jax.Array, Any, jax.Array]:
+    """The two results of `function(x)`, and the input of its last dense layer.
+
+    That layer is the last product of something that depends on `x` with something that does not.
+    Without one, or without `has_head`, the first result takes the place of its input.
+    """
+    trace = Trace(function, x)
+    from_x, (embedding, _) = set(trace.program.invars), trace.results
+    for step in trace.program.eqns:
+        if varying := [v for v in step.invars if isinstance(v, Var) and v in from_x]:
+            from_x.update(step.outvars)
+            if has_head and step.primitive.name == "dot_general" and len(varying) == 1:
+                embedding = varying[0]
+    return trace.evaluate((*trace.results, embedding))

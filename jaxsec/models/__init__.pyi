@@ -1,6 +1,9 @@
+from .adapters.equinox import from_equinox as from_equinox
 from .adapters.factories import from_factory as from_factory
+from .adapters.keras import from_keras as from_keras
 from .adapters.linen import from_linen as from_linen
 from .adapters.nnx import from_nnx as from_nnx
+from .adapters.pytorch.module import from_torch as from_torch
 from .convex.backbone import frozen_backbone as frozen_backbone
 from .convex.linear import logistic as logistic
 from .convex.linear import ridge as ridge

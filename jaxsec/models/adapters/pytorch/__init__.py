@@ -1,0 +1,1 @@
+"""PyTorch modules, exported as a graph of ATen operations and run by JAX."""
