@@ -3,20 +3,21 @@
 import dataclasses
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from jaxsec.core.dataset import Dataset
 from jaxsec.data.arrays import from_arrays, read_npz
 from jaxsec.data.images import read_folders
-from jaxsec.data.tables import TableOptions, read_table
+from jaxsec.data.tables import TableOptions, from_frame, is_frame, read_table
 from jaxsec.errors import InputError
 
 BUILT_IN = ("digits",)
 
 
 def load(
-    source: str | os.PathLike[str],
+    source: str | os.PathLike[str] | Any,
     *,
     table: TableOptions | None = None,
     seed: int = 0,
@@ -26,7 +27,7 @@ def load(
     """Load a built-in data set by name, an `.npz` file, a table, or class folders of images.
 
     Args:
-      source: the name or the path.
+      source: the name or the path, or a DataFrame.
       table: how to read a table.
       seed: draws the splits that the source lacks.
       regression: whether the label is one numeric target.
@@ -35,6 +36,8 @@ def load(
     """
     if image_size is not None and image_size < 1:
         raise InputError(f"The image size is {image_size}; give a side in pixels, such as 64.")
+    if is_frame(source):
+        return from_frame(source, table=table, seed=seed, regression=regression)
     path, built_in = Path(source), source in BUILT_IN
     if not built_in and not path.exists():
         raise InputError(

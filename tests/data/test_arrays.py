@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 from jaxsec import data, models, poisoning
@@ -95,3 +96,11 @@ def test_further_rows_are_read_as_the_data_was(tmp_path):
             codec.read(saved(tmp_path, x=other, y=Y))
     with pytest.raises(InputError, match="needs a table"):
         codec.matching("age", "3", np.arange(3))
+
+
+def test_load_takes_a_data_frame_and_names_a_tables_file(tmp_path):
+    frame = pd.DataFrame({"size": X[:, 0, 0], "label": Y})
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    given, read = data.load(frame, seed=1), data.load(tmp_path / "rows.csv", seed=1)
+    np.testing.assert_array_equal(given.train.x, read.train.x)
+    assert (given.files, read.files) == ((), (tmp_path / "rows.csv",))

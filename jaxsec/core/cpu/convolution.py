@@ -17,7 +17,8 @@ from jaxsec.core.cpu.pooling import taps
 from jaxsec.core.cpu.rewriting import rewritten
 
 _WINOGRAD_CHANNELS = 16  # with fewer, the transforms cost more than they save
-_MOST_PATCHES, _MOST_DEPTHWISE_TAPS = 16, 49
+_MOST_PATCHES, _MOST_TAPS = 16, 49
+_FEW_CHANNELS, _FULL_FILTERS, _BAND = 4, 32, 4
 _Function = Callable[[jax.Array, jax.Array], jax.Array]
 
 
@@ -68,8 +69,17 @@ class Convolution:
         # Given an image smaller than the kernel, XLA swaps the two onto a slow path.
         if dense and (window == [1, 1] or height * width < math.prod(window) <= _MOST_PATCHES):
             return self._derived(self._by_patches, slot)
+        # XLA's own is fastest only where it has many filters, or channels, to fill its vectors.
+        starved = filters < _FULL_FILTERS or slot == KERNEL or (slot, depth) == (INPUT, 1)
+        if dense and set(self.lhs_dilation) == {1} and math.prod(window) <= _MOST_TAPS:
+            strided = min(self.window_strides) > 1 and math.prod(window) <= _MOST_PATCHES
+            if strided and depth <= _WINOGRAD_CHANNELS:
+                return self._derived(self._by_patches, slot)
+            if depth <= _FEW_CHANNELS and starved:
+                block = max(_BAND // self.window_strides[1], 2)
+                return self._derived(functools.partial(self._by_bands, block), slot)
         depthwise = contiguous and 1 < self.feature_group_count == channels == filters
-        if depthwise and math.prod(window) <= _MOST_DEPTHWISE_TAPS and slot != INPUT:
+        if depthwise and math.prod(window) <= _MOST_TAPS and slot != INPUT:
             return self._derived(self._depthwise, slot)
         if slot == OUTPUT:
             return self._plain
@@ -102,6 +112,28 @@ class Convolution:
         patches = jnp.concatenate(self._taps(x), axis=-1)
         product = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
         return product.reshape(*patches.shape[:-1], -1)
+
+    def _by_bands(self, block: int, x: jax.Array, kernel: jax.Array) -> jax.Array:
+        """A row's next `block` outputs in one product, which is wide however few the channels."""
+        (rows, _, width, channels), (tall, wide, _, filters) = self.input_shape, self.kernel_shape
+        (down, across), (left, right) = self.window_strides, self.padding[1]
+        columns = (left + width + right - wide) // across + 1
+        blocks, step, span = -(-columns // block), block * across, (block - 1) * across + wide
+        reach = -(-span // step) if blocks > 1 else 1
+        step = step if blocks > 1 else span
+        margins = self.padding[0], (left, (blocks + reach - 1) * step - left - width)
+        x = lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *((*m, 0) for m in margins), (0, 0, 0)])
+        x = x.reshape(rows, x.shape[1], -1, step * channels)
+        parts = taps(x, (1, tall, reach, 1), (1, down, 1, 1))
+        ends = [min(step, span - i * step) * channels for i in range(reach)] * tall
+        bands = jnp.concatenate([p[..., :end] for p, end in zip(parts, ends, strict=True)], -1)
+        shifted = [
+            jnp.pad(kernel, ((0, 0), (i * across, span - wide - i * across), (0, 0), (0, 0)))
+            for i in range(block)
+        ]
+        matrix = jnp.concatenate(shifted, axis=-1).reshape(-1, block * filters)
+        product = bands.reshape(-1, len(matrix)) @ matrix
+        return product.reshape(rows, -1, blocks * block, filters)[:, :, :columns]
 
     def _depthwise(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
         weights = jnp.unstack(kernel.reshape(-1, 1, 1, 1, kernel.shape[-1]))

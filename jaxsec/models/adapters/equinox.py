@@ -97,8 +97,8 @@ def from_equinox(
         leaves = jax.tree.leaves((eqx.filter(fresh, eqx.is_inexact_array), fresh_state))
         return jax.tree.unflatten(jax.tree.structure((arrays, state)), leaves)
 
-    weights = (arrays, state) if trained else (None, None)
-    return Network(*weights, forward, init if factory else None, name)
+    params, first_state = (arrays, state) if trained else (None, None)
+    return Network(params, first_state, forward, init if factory else None, name)
 
 
 def _finder(eqx: Any, module: Any, layer: str) -> Callable[[Any], Any]:

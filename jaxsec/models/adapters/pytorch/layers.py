@@ -79,12 +79,6 @@ def _adaptive_max_pool(x: Array, size: Sequence[int]) -> tuple[Array]:
     return (x,)
 
 
-def _normalized(
-    x: Array, weight: Any, bias: Any, mean: Array, variance: Array, epsilon: float
-) -> Array:
-    return _affine(x - mean, _affine(lax.rsqrt(variance + epsilon), weight, None), bias)
-
-
 def _batch_norm(
     x: Array,
     weight: Array | None,
@@ -101,7 +95,8 @@ def _batch_norm(
         mean, variance = x.mean(axes), x.var(axes)
         means = means + momentum * (mean - means)
         variances = variances + momentum * (variance * count / max(count - 1, 1) - variances)
-    return _normalized(x, weight, bias, mean, variance, epsilon), None, None, means, variances
+    scale = _affine(lax.rsqrt(variance + epsilon), weight, None)
+    return _affine(x - mean, scale, bias), None, None, means, variances
 
 
 def _standardized(x: Array, axes: Sequence[int], epsilon: float) -> Array:
@@ -141,7 +136,7 @@ def _attention(
     scale = queries.shape[-1] ** -0.5 if scale is None else scale
     scores, seen = jnp.einsum("...qd,...kd->...qk", scale * queries, keys), None
     if is_causal:
-        seen = jnp.tri(*scores.shape[-2:], dtype=bool)
+        seen = jnp.tril(jnp.ones(scores.shape[-2:], bool))
     elif attn_mask is not None and attn_mask.dtype == bool:
         seen = attn_mask
     elif attn_mask is not None:
@@ -191,7 +186,9 @@ RESAMPLING = {
 CHANNELS_LAST: Table = {
     "_native_batch_norm_legit": lambda x, w, b, *rest: _batch_norm(x, w, b, 0, 0, *rest),
     "_native_batch_norm_legit_functional": _batch_norm,
-    "_native_batch_norm_legit_no_training": lambda *a: (_normalized(*a[:5], a[6]),),
+    "_native_batch_norm_legit_no_training": lambda x, w, b, mean, variance, *rest: _batch_norm(
+        x, w, b, mean, variance, False, *rest
+    ),
     "adaptive_max_pool2d": _adaptive_max_pool,
     "convolution": _convolution,
     "max_pool2d_with_indices": _max_pool,
