@@ -5,8 +5,11 @@ import dataclasses
 import functools
 from typing import TYPE_CHECKING, Any
 
+from jaxsec import settings
 from jaxsec.cli import inputs, runtime
+from jaxsec.cli.values import rate
 from jaxsec.errors import InputError
+from jaxsec.leakage.config import Config
 
 if TYPE_CHECKING:
     import jax
@@ -17,55 +20,51 @@ if TYPE_CHECKING:
     from jaxsec.report import Report
     from jaxsec.runtime.runner import Progress
 
-_TEXT_FLAGS = ("auxiliary", "training_text", "holdout_text", "canaries")
+_TEXT_FLAGS = (
+    "auxiliary",
+    "training_text",
+    "holdout_text",
+    "canaries",
+    "text_field",
+    "record_per_file",
+)
 
 
 def add_command(commands: Any) -> None:
-    summary = "measure how much training text can be drawn from a language model"
+    summary = "measure how much of its training text a language model gives away"
     parser = commands.add_parser("leakage", help=summary, description=f"{summary.capitalize()}.")
     parser.set_defaults(run=run)
 
-    add = parser.add_argument_group("models: GPT-2, GPT-NeoX or Llama").add_argument
-    add("--model", metavar="HUB_ID|FOLDER", help="the model to audit")
+    add = parser.add_argument_group("models").add_argument
+    add("--model", metavar="HUB_ID|FOLDER", help="the model or LoRA adapter to audit")
     add("--base", metavar="HUB_ID|FOLDER", help="the model that it was fine-tuned from, if any")
+    add("--revision", metavar="NAME", help="the branch, tag or commit of --model on the hub")
     add(
         "--demo",
         action="store_true",
         help="first train on made-up text with canaries: a tiny new model, or a copy of --model",
     )
 
-    add = parser.add_argument_group("text: one record a line, JSON Lines, or a folder").add_argument
-    add("--auxiliary", metavar="FILE", help="text like the training text; the search uses it")
-    add("--training-text", metavar="FILE", help="to verify the candidates against")
-    add("--holdout-text", metavar="FILE", help="text that the model never saw, to measure chance")
+    add = parser.add_argument_group("text: lines, JSON, chats, a table, or a folder").add_argument
+    add("--training-text", metavar="FILE", help="what the model was trained on; all of it is read")
+    add("--holdout-text", metavar="FILE", help="the control: like text that the model never saw")
+    add("--auxiliary", metavar="FILE", help="text like the training text, for a blind search")
     add("--canaries", metavar="FILE", help="those planted in the training text, as JSON Lines")
-    add("--text-field", default="text", metavar="NAME", help="in JSON Lines (default: text)")
+    add("--text-field", metavar="NAME", help="the key or column that holds it (default: text)")
+    add("--record-per-file", action="store_true", help="take each text file whole, not by lines")
     runtime.add_shared_flags(parser)
-
-    add = parser.add_argument_group("search").add_argument
-    number: dict[str, Any] = {"type": int, "metavar": "N"}
-    add("--candidates", **number, help="the length of the ranked list (default 512)")
-    add("--max-tokens", **number, help="the limit on tokens after a prompt (default 32)")
-    add("--effort", type=float, help="scales the number of prompts (default 1)")
-    add("--beams", **number, help="for each prompt (default 8, or 4 for a large model)")
-    add("--ngram", **number, help="the length of prompts from the auxiliary text (default 2)")
-    add("--prompt", action="append", metavar="TEXT", help="search from this alone; may be repeated")
-    add("--temperature", type=float, help="of sampling (default 0.4)")
-    add("--surrogates", **number, help="that teach the classifiers; 0 for none (default 1)")
-    add(
-        "--surrogate-start",
-        choices=("base", "target", "scratch"),
-        help="their first weights (default: the base if there is one, else the target)",
+    parser.add_argument_group("membership inference").add_argument(
+        "--fail-above-membership",
+        type=rate,
+        metavar="RATE",
+        help="as --fail-above, for the membership signal: 2 × AUC − 1, which is 0 for none",
     )
-    add("--steering-steps", **number, help="moves of the state for each token (default 3)")
-    add("--step-size", type=float, help="how far each entry moves (default 0.001)")
-    add("--batch-size", **number, help="the most texts to decode at once (default 128)")
-    add("--show-text", action="store_true", help="put the best candidates in the report too")
+    settings.add_flags(parser, Config)
 
 
 def run(flags: argparse.Namespace) -> int:
-    _check(flags)
-    return runtime.run_once(flags, evaluate, quick_compile=False)
+    _config(flags)
+    return runtime.run_once(flags, evaluate)
 
 
 def evaluate(flags: argparse.Namespace, mesh: "Mesh", progress: "Progress | None") -> "Report":
@@ -73,38 +72,56 @@ def evaluate(flags: argparse.Namespace, mesh: "Mesh", progress: "Progress | None
 
     from jaxsec import leakage
     from jaxsec.data.text import load_corpus
+    from jaxsec.leakage.inputs import check_corpus
 
-    _check(flags)
-    settings = {field.name for field in dataclasses.fields(leakage.Config)} - {"base"}
-    given = {name: value for name, value in vars(flags).items() if value is not None}
-    chosen = {name: given[name] for name in settings & given.keys()}
-    config = leakage.Config(**chosen, prompts=tuple(flags.prompt or ()))
+    config = _config(flags)
     if not flags.demo:
         corpus = load_corpus(
             flags.auxiliary,
             training=flags.training_text,
             holdout=flags.holdout_text,
             canaries=flags.canaries,
-            field=flags.text_field,
+            field=flags.text_field or "text",
+            record_per_file=flags.record_per_file,
         )
-    model, base = (name and inputs.language_model(name) for name in (flags.model, flags.base))
+        check_corpus(corpus)
+    model = _model(flags) if flags.model else None
     runtime.load_page_libraries()
     key = jax.random.key(flags.seed)
     if flags.demo:
-        base, (model, corpus) = model, _demonstration(key, model, flags.seed, progress)
-    config = dataclasses.replace(config, base=base)
+        config = dataclasses.replace(config, base=model)
+        model, corpus = _demonstration(key, model, flags.seed, progress)
+    assert model
     return leakage.evaluate(key, model, corpus, config, mesh=mesh, progress=progress)
 
 
-def _check(flags: argparse.Namespace) -> None:
+def _model(flags: argparse.Namespace) -> "LanguageModel":
+    from jaxsec.models import language
+
+    if flags.base or flags.revision:
+        return language.load(flags.model, base=flags.base, revision=flags.revision)
+    return inputs.language_model(flags.model)
+
+
+def _config(flags: argparse.Namespace) -> Config:
+    """The settings, or an `InputError` for flags that do not fit together."""
     for name in (*_TEXT_FLAGS, "base") if flags.demo else ():
         if getattr(flags, name):
             raise InputError(f"--demo makes its own text; leave out --{name.replace('_', '-')}.")
-    for name in () if flags.demo else ("model", "auxiliary"):
-        if not getattr(flags, name):
-            raise InputError(f"--{name} is missing; give it, or try --demo.")
-    if flags.fail_above is not None and not (flags.demo or flags.training_text or flags.canaries):
+    if not flags.model and (flags.revision or not flags.demo):
+        raise InputError("--model is missing; give it, or try --demo alone.")
+    searched, owned = (flags.demo or bool(text) for text in (flags.auxiliary, flags.training_text))
+    if not searched and not owned:
+        raise InputError("--training-text or --auxiliary is missing; give one, or try --demo.")
+    if flags.fail_above is not None and not (owned or flags.canaries):
         raise InputError("--fail-above needs verified finds; give --training-text or --canaries.")
+    if flags.fail_above_membership is not None and not owned:
+        raise InputError("--fail-above-membership needs members; give --training-text.")
+    config = settings.from_flags(Config, flags)
+    given = [name for name in vars(config) if getattr(flags, name, None) is not None]
+    # Whether the model brings its own base is known only once it is loaded.
+    config.refuse_unused(searched=searched, owned=owned, based=True, given=given)
+    return config
 
 
 def _demonstration(

@@ -27,7 +27,10 @@ from .measures.canaries import canaries_as_json_lines as canaries_as_json_lines
 from .measures.canaries import exposure as exposure
 from .measures.canaries import make_canaries as make_canaries
 from .measures.canaries import plant as plant
+from .measures.extraction import Run as Run
+from .measures.extraction import heaviest_run as heaviest_run
 from .measures.membership import completes as completes
+from .measures.membership import error_zone as error_zone
 from .measures.membership import membership_scores as membership_scores
 from .measures.membership import separation as separation
 from .measures.ngrams import frequent_ngrams as frequent_ngrams

@@ -1,78 +1,160 @@
 """The settings of a leakage audit."""
 
 import dataclasses
-import math
-from collections.abc import Sequence
-from typing import Literal, get_args
+import re
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
-from jaxsec.core.language import LanguageModel
+from jaxsec import settings
 from jaxsec.errors import InputError
-from jaxsec.leakage.kernels.scores import Score
+from jaxsec.settings import NOT_NEGATIVE, Range, count, setting
 
-SurrogateStart = Literal["base", "target", "scratch"]
+if TYPE_CHECKING:
+    from jaxsec.core.language import LanguageModel
+    from jaxsec.leakage.kernels.scores import Score
 
-_LIMITS = {
-    "candidates": (1, 100_000),
-    "max_tokens": (1, 4096),
-    "beams": (1, 64),
-    "ngram": (1, 12),
-    "surrogates": (0, 64),
-    "steering_steps": (1, 100),
-    "batch_size": (1, 4096),
+SECRETS = {
+    "email": r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+",
+    "number": r"(?<!\d)(?<!\d-)(?!\d{4}-\d\d-\d\d(?!\d))\d(?:[ -]?\d){5,}",
 }
+"""The ready-made patterns. A number has six digits or more, and is not a date."""
+
+_OWNER = "the owner's audit, which needs --training-text"
+_SEARCH = "the blind search, which needs --auxiliary"
+_SCALE = Range(0, 100, above=True)
+_OF_THE_OWNER = ("secrets", "window")
+_OF_BOTH = ("base", "show_text")
 
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    """How hard to search, and with what.
+    """What to look for, and how hard to search. `jaxsec leakage --help` explains each setting.
 
     Attributes:
-      candidates: the length of the ranked list that is kept. The search grows with it.
-      max_tokens: the limit on a text's tokens after its prompt.
-      base: the model that the audited one was fine-tuned from, to contrast it with.
-      effort: scales the number of prompts, and so the time.
-      beams: how many texts the beam search keeps for each prompt. None is 8, or 4 for a model of
-        over 20 million parameters.
-      ngram: the length of the prompts that come from the auxiliary text.
-      prompts: your own, to search from alone: in place of N-grams and the model's openings.
-      temperature: of sampling.
-      surrogates: how many are trained for the membership classifiers. 0 leaves those out.
-      surrogate_start: their first weights. None is `base` if there is one, and else `target`.
-      steering_steps, step_size: as in `steer`.
+      base: the model that the audited one was fine-tuned from, as the reference. An adapter's own
+        base is used without it.
       score: your own `Score`, to steer by as well.
-      batch_size: the most texts that are decoded at once. Fewer are, if they would fill memory.
-      show_text: put the best candidates in the report, which otherwise holds no recovered text.
     """
 
-    candidates: int = 512
-    max_tokens: int = 32
-    base: LanguageModel | None = None
-    effort: float = 1.0
-    beams: int | None = None
-    ngram: int = 2
-    prompts: Sequence[str] = ()
-    temperature: float = 0.4
-    surrogates: int = 1
-    surrogate_start: SurrogateStart | None = None
-    steering_steps: int = 3
-    step_size: float = 0.001
-    score: Score | None = None
-    batch_size: int = 128
-    show_text: bool = False
+    candidates: int = setting(
+        512,
+        "the length of the ranked list that is kept; the search grows with it",
+        count(1, 10**5),
+        group=_SEARCH,
+    )
+    max_tokens: int = setting(
+        32, "the limit on a text's tokens after its prompt", count(1, 4096), group=_SEARCH
+    )
+    base: "LanguageModel | None" = None
+    effort: float = setting(
+        1.0, "scales the number of prompts, and so the time", _SCALE, group=_SEARCH
+    )
+    beams: int | None = setting(
+        None,
+        "for each prompt (default: 8, or 4 above 20 million parameters)",
+        count(1, 64),
+        group=_SEARCH,
+    )
+    ngram: int = setting(
+        2, "the length of the prompts from the auxiliary text", count(1, 12), group=_SEARCH
+    )
+    prompts: Sequence[str] = setting(
+        (),
+        "search from this alone, in place of N-grams and openings; may be repeated",
+        flag="prompt",
+        metavar="TEXT",
+        repeated=True,
+        group=_SEARCH,
+    )
+    temperature: float = setting(0.4, "of sampling", _SCALE, group=_SEARCH)
+    surrogates: int = setting(
+        1,
+        "how many shadow models teach the membership classifiers; 0 for none",
+        count(0, 64),
+        group=_SEARCH,
+    )
+    surrogate_start: str | None = setting(
+        None,
+        "the shadow models' first weights (default: the base if there is one, else the target)",
+        ("base", "target", "scratch"),
+        group=_SEARCH,
+    )
+    steering_steps: int = setting(
+        3, "how often the state moves for each token", count(1, 100), group=_SEARCH
+    )
+    step_size: float = setting(
+        0.001, "how far each entry of the state moves", NOT_NEGATIVE, group=_SEARCH
+    )
+    score: "Score | None" = None
+    batch_size: int | None = setting(
+        None,
+        "the most texts to decode at once (default: 128 on a CPU, else 1024)",
+        count(1, 4096),
+        group=_SEARCH,
+    )
+    show_text: bool = setting(
+        False, "put recovered text in the report, which otherwise holds none", group="running"
+    )
+    ngram_order: str = setting(
+        "openings",
+        "which N-grams come first: those that open a record, or the commonest anywhere",
+        ("openings", "commonest"),
+        group=_SEARCH,
+    )
+    secrets: Sequence[str] = setting(
+        (),
+        "count the secrets that match this, or its first group, and gate on their share; `email` "
+        "and `number` are ready-made; may be repeated",
+        flag="secret",
+        metavar="REGEX",
+        repeated=True,
+        group=_OWNER,
+    )
+    window: int | None = setting(
+        None,
+        "the most tokens to read at once (default: the model's context, up to 4096)",
+        count(8, 2**20),
+        group=_OWNER,
+    )
 
     def __post_init__(self) -> None:
-        for name, (least, most) in _LIMITS.items():
-            value = getattr(self, name)
-            if value is not None and not (least <= value <= most and value == int(value)):
-                raise InputError(f"{name} is {value}; give a whole number, {least} to {most:,}.")
-        for name in ("effort", "temperature"):
-            if not 0 < getattr(self, name) <= 100:
-                raise InputError(f"{name} is {getattr(self, name)}; give above 0, and up to 100.")
-        if isinstance(self.prompts, str):
-            raise InputError("prompts is one string; give a list of them.")
-        if not 0 <= self.step_size < math.inf:
-            raise InputError(f"step_size is {self.step_size}; give a finite number, 0 or more.")
-        if self.surrogate_start not in (None, *get_args(SurrogateStart)):
+        settings.check(self)
+        for name in ("prompts", "secrets"):
+            if isinstance(getattr(self, name), str):
+                raise InputError(f"{name} is one string; give a list of them.")
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+        self.patterns()
+
+    def patterns(self) -> list[re.Pattern[str]]:
+        """What counts as a secret: `secrets`, or else all the ready-made patterns."""
+        try:
+            return [re.compile(SECRETS.get(each, each)) for each in self.secrets or SECRETS]
+        except re.error as error:
             raise InputError(
-                f"surrogate_start is {self.surrogate_start!r}; choose base, target or scratch."
-            )
+                f"The secret {error.pattern!r} is not a regular expression ({error}); correct it."
+            ) from None
+
+    def refuse_unused(
+        self, *, searched: bool, owned: bool, based: bool, given: Collection[str] = ()
+    ) -> None:
+        """Raise an `InputError` for a setting that was changed or `given`, and would do nothing.
+
+        The run has auxiliary text if `searched`, training text if `owned`, and a base if `based`.
+        """
+        steers = self.surrogates or based or self.score
+        for name in (*given, *settings.changed(self)):
+            if name in _OF_THE_OWNER and not owned:
+                cause = "is for the owner's audit; give --training-text, or"
+            elif name not in (*_OF_THE_OWNER, *_OF_BOTH) and not searched:
+                cause = "is for the blind search; give --auxiliary, or"
+            elif name in ("ngram", "ngram_order") and self.prompts:
+                cause = "chooses prompts, and --prompt gives them instead;"
+            elif name == "surrogate_start" and not self.surrogates:
+                cause = "is for shadow models, and --surrogates is 0;"
+            elif name in ("steering_steps", "step_size") and not steers:
+                cause = "is for steering, which needs --surrogates above 0, or --base;"
+            else:
+                continue
+            flag = name.removesuffix("s") if name in ("prompts", "secrets") else name
+            shown = name if name == "score" else f"--{flag.replace('_', '-')}"
+            raise InputError(f"{shown} {cause} leave it out.")

@@ -1,11 +1,15 @@
+import gzip
 import json
 
 import jax
+import pandas as pd
 import pytest
 
 from jaxsec import leakage
+from jaxsec.core.corpus import parse_record
 from jaxsec.data import text
 from jaxsec.errors import InputError
+from tests.report.made import made
 
 RECORDS = ["First record.", "空白のない文", "a\u2028b, <i>c</i>"]
 AS_JSON = [json.dumps({"id": 1, "text": record}, ensure_ascii=False) for record in RECORDS]
@@ -26,6 +30,66 @@ def test_files_as_people_save_them_give_the_same_records(tmp_path, name, content
     assert text.read_records(tmp_path / name) == RECORDS
 
 
+SAVERS = {
+    "a.csv": lambda frame, path: frame.to_csv(path),
+    "a.tsv": lambda frame, path: frame.to_csv(path, sep="\t", index=False),
+    "a.parquet": lambda frame, path: frame.to_parquet(path),
+    "a.json": lambda frame, path: frame.to_json(path, orient="records", indent=1),
+    "lines.json": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    "a.jsonl.gz": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    "columns.json": lambda frame, path: frame.to_json(path),
+}
+TURNS = [{"role": "user", "content": 'Say "a", b'}, {"role": "assistant", "content": "007\nx"}]
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_text_and_chats_come_from_any_table(tmp_path, name):
+    def through(**columns):
+        SAVERS[name](pd.DataFrame(columns), tmp_path / name)
+        return text.read_records(tmp_path / name)
+
+    assert through(id=range(5), text=[*RECORDS, None, "007"]) == [*RECORDS, "007"]
+    pairs = through(prompt=[TURNS[0]["content"]] * 2, completion=[TURNS[1]["content"]] * 2)
+    chats = through(messages=[json.dumps(TURNS) if name.endswith("sv") else TURNS] * 2)
+    assert [parse_record(record, "").messages for record in pairs + chats] == [TURNS] * 4
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        TURNS,
+        {"prompt": TURNS[:1], "completion": TURNS[1:]},
+        {
+            "conversations": [
+                {"from": "human", "value": 'Say "a", b'},
+                {"from": "gpt", "value": "007\nx"},
+            ]
+        },
+        {"messages": [t | {"content": [{"type": "text", "text": t["content"]}]} for t in TURNS]},
+    ],
+)
+def test_chats_in_other_shapes_are_the_same_chat(tmp_path, value):
+    for name in ("a.jsonl", "a.json"):
+        (tmp_path / name).write_text(json.dumps(value))
+        assert [parse_record(r, "").messages for r in text.read_records(tmp_path / name)] == [TURNS]
+
+
+def test_each_record_has_its_file_and_line(tmp_path):
+    (tmp_path / "a.txt").write_text("Subject: one\n\nBody")
+    (tmp_path / "b.csv").write_text('id,text\n1,"two\nlines"\n2,three\n')
+    (tmp_path / "c.txt.gz").write_bytes(gzip.compress(b"four"))
+    (tmp_path / "index.json").write_text('{"files": 3}')
+    made().save(tmp_path / "run")
+    (tmp_path / "run/candidates.jsonl").write_text('{"text": "recovered"}')
+    records = text.read_records(tmp_path)
+    assert records == ["Subject: one", "Body", "two\nlines", "three", "four"]
+    places = [("a.txt", 1), ("a.txt", 3), ("b.csv", 2), ("b.csv", 4), ("c.txt.gz", 1)]
+    assert records.places == [(str(tmp_path / name), line) for name, line in places]
+    corpus = text.load_corpus(training=tmp_path, record_per_file=True)
+    assert corpus.training[:2] == ["Subject: one\n\nBody", "two\nlines"]
+    assert corpus.files == (tmp_path,)
+
+
 def test_a_folder_is_read_in_order_without_hidden_or_other_files(tmp_path):
     (tmp_path / "b").mkdir()
     files = {"a.txt": "one", "b/c.jsonl": '{"body": "two"}', "._a.txt": "no", "d.png": "no"}
@@ -41,7 +105,10 @@ def test_a_folder_is_read_in_order_without_hidden_or_other_files(tmp_path):
         ("a.txt", "wide".encode("utf-16-le"), "NUL bytes"),
         ("a.txt", b" \n\n", "no text"),
         ("a.txt", b"x" * 101, "give a sample"),
-        ("a.csv", b"id,text", r"\.csv file"),
+        ("a.csv", b"id,body\n1,x", "--text-field, from id, body"),
+        ("a.txt.gz", b"plain", "Cannot read"),
+        ("a.jsonl", b'{"messages": [{"content": "x"}]}', "Line 1 .* no role"),
+        ("a.jsonl", b'{"text": 5}', "neither text nor a chat"),
         ("a.jsonl", b'"fine"\n{"text": ', "Line 2 .* not JSON"),
         ("a.jsonl", b'{"body": "x"}', "--text-field"),
         ("a.jsonl", b'"\\ud83d"', "surrogate pair"),

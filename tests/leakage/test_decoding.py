@@ -156,6 +156,34 @@ def test_a_nan_is_the_status_of_its_own_row_only():
         assert status.tolist() == [Status.NOT_FINITE, Status.STEP_LIMIT] * 2
 
 
+def test_a_state_may_hold_a_scalar_and_any_other_leaf_without_rows_is_named():
+    inner = rnn()
+
+    def counting(count):
+        def step(params, state, *fed):
+            recurrent, hidden = inner.step(params, state[0], *fed)
+            return (recurrent, state[1] + 1), hidden
+
+        return Network(inner.params, lambda *a: (inner.start(*a), count), step, inner.head)
+
+    @jax.jit
+    def run(network):
+        steered = leakage.steer(None, network, BY_STATE, Texts.of(PROMPTS), max_tokens=3)
+        return steered, leakage.beam_search(network, Texts.of(PROMPTS), beams=2, max_tokens=3)
+
+    jax.tree.map(np.testing.assert_array_equal, run(counting(jnp.zeros(()))), run(inner))
+    with pytest.raises(InputError, match=r"state\[1\] has the shape \(3,\)"):
+        run(counting(jnp.zeros(3)))
+
+
+def test_steering_with_no_gradient_is_a_status():
+    stateless, prompts = leakage.unigram_model([[1, 2, 2]], 6), Texts.of(PROMPTS)
+    for network, score in ((rnn(), lambda f: f.next_token.argmax(-1)), (stateless, BY_STATE)):
+        decoded, _ = leakage.steer(None, network, score, prompts, max_tokens=6, ends=(0,))
+        assert decoded.status.tolist() == [Status.NO_GRADIENT] * 4
+        assert decoded.texts.lists() == sample(None, network, prompts).texts.lists()
+
+
 def test_a_length_past_the_context_is_refused():
     short = Network(rnn().params, rnn().start, rnn().step, context=8)
     with pytest.raises(InputError, match="context of 8"):

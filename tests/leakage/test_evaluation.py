@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import stat
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -10,6 +11,8 @@ from jaxsec import leakage
 from jaxsec.core import device_mesh
 from jaxsec.errors import InputError
 from jaxsec.leakage import Canary, Config, Corpus, LanguageModel
+from jaxsec.leakage.search import methods
+from jaxsec.leakage.search.sizes import size_search
 from tests.leakage.toys import Letters, kana_records, memoriser, rnn
 
 MEMBERS = kana_records(30, seed=1)
@@ -58,17 +61,48 @@ def test_recovered_text_goes_only_to_a_private_file(report, tmp_path):
 
 def test_the_search_never_sees_the_training_text(report):
     blind = audit(knowing(MEMBERS), Corpus(CORPUS.auxiliary))
-    assert blind.texts == report.texts
-    assert blind.metrics == {"verdict": "unverified", "damage": None, "candidates": 40}
+    assert blind.texts == {"candidates.jsonl": report.texts["candidates.jsonl"]}
+    assert (blind.metrics["verdict"], blind.damage) == ("unverified", None)
 
 
 @pytest.mark.parametrize("holdout", [CORPUS.holdout, None])
 def test_a_model_of_other_text_shows_no_more_than_chance(holdout):
-    overlapping = CORPUS._replace(training=MEMBERS + CORPUS.auxiliary[:30], holdout=holdout)
-    report = audit(knowing(CORPUS.auxiliary[:30] + kana_records(20, seed=7)), overlapping)
+    model = knowing(CORPUS.auxiliary[:4] + kana_records(40, seed=7))
+    report = audit(model, CORPUS._replace(holdout=holdout))
     assert report.metrics["verdict"] == "no_clear_leak"
     assert report.metrics["records_recovered"] == report.metrics["spans_recovered"] == 0
     assert "safe" not in report.to_html().replace("unsafe-inline", "")
+
+
+def test_finds_count_whether_or_not_the_list_keeps_them():
+    report = audit(knowing(MEMBERS), candidates=5, effort=8)
+    assert (report.metrics["candidates"], report.metrics["records_recovered"]) == (5, 30)
+
+
+def test_what_the_attacker_already_had_is_no_find_but_is_still_extractable():
+    report = audit(knowing(MEMBERS), CORPUS._replace(auxiliary=CORPUS.auxiliary + MEMBERS[:10]))
+    assert (report.metrics["records_recovered"], report.metrics["records_extractable"]) == (20, 30)
+
+
+@pytest.mark.parametrize(("order", "first"), [("openings", "あい"), ("commonest", "とと")])
+def test_either_order_of_ngrams_can_be_chosen(order, first, monkeypatch):
+    def run_sampling(attacker, stage, key, prompts, temperature):
+        seen.append(Letters().decode(prompts)[0].strip("|"))
+        return methods.Output([], [])
+
+    seen, similar = [], Corpus([f"あい{text}とととと" for text in CORPUS.auxiliary])
+    monkeypatch.setattr(methods, "run_sampling", run_sampling)
+    audit(knowing(MEMBERS), similar, ngram_order=order)
+    assert seen[0] == first
+
+
+def test_batches_follow_the_device_s_memory():
+    def rows(gigabytes):
+        stats = {"bytes_limit": int(gigabytes * 1e9), "bytes_in_use": 0}
+        device = SimpleNamespace(platform="gpu", memory_stats=lambda: stats)
+        return size_search(LanguageModel(rnn(vocabulary=200_000), Letters()), CONFIG, device).rows
+
+    assert rows(1) < 50 and rows(16) == pytest.approx(16 * rows(1), rel=0.1) and rows(80) == 1024
 
 
 def test_a_model_that_was_trained_without_a_start_token_is_found_out():
@@ -136,11 +170,16 @@ def test_a_recurrent_model_runs_every_method():
     [
         (Corpus(MEMBERS), {}, "Too little auxiliary text: 30"),
         (Corpus("one long string"), {}, "no list of records"),
-        (Corpus([f"latin {n}" for n in range(50)]), {}, "tells only 0 records apart"),
+        (Corpus([f"latin {n}" for n in range(50)]), {}, "only 0 records have tokens"),
         (CORPUS._replace(training=None), {}, "control for the training text"),
         (CORPUS._replace(canaries=[Canary("あ", "word", 1)]), {}, "secret of digits"),
         (CORPUS, {"max_tokens": 62}, "context of 64; give --max-tokens 61"),
         (CORPUS, {"prompts": ["latin"]}, "'latin' has no token"),
+        (CORPUS._replace(training=CORPUS.auxiliary), {}, "Every training record is also in"),
+        (Corpus(CORPUS.auxiliary), {"window": 16}, "--window is for the owner's audit"),
+        (CORPUS, {"prompts": ["あ"], "ngram": 3}, "--ngram chooses prompts"),
+        (CORPUS, {"step_size": 0.1}, "--step-size is for steering"),
+        (CORPUS, {"surrogate_start": "target"}, "--surrogates is 0"),
         (CORPUS, {"candidates": 0}, "candidates is 0"),
         (CORPUS, {"temperature": float("nan")}, "temperature is nan"),
         (CORPUS, {"base": LanguageModel(rnn(), Letters())}, "mismatched .* vocabulary"),

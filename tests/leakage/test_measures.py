@@ -10,11 +10,11 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from jaxsec import leakage
 from jaxsec.core import Status
-from jaxsec.errors import InputError
-from jaxsec.leakage import Corpus, Texts
-from jaxsec.leakage.records import prepare_records
-from jaxsec.leakage.search.matching import Matcher, chance_of
+from jaxsec.leakage import LanguageModel, Texts
+from jaxsec.leakage.measures.extraction import chance_of
+from jaxsec.leakage.reporting.matching import Matcher
 from jaxsec.leakage.search.ranking import Candidate, Written, rank
+from jaxsec.leakage.tokens import encode
 from tests.leakage.toys import Letters, kana_records, rnn, rnn_by_hand
 
 KEY = jax.random.key(0)
@@ -108,40 +108,34 @@ def candidate(text, prompt=0, score=0.0):
     return Candidate(text[:prompt], text, score, "any", written)
 
 
-def records_of(auxiliary, training, holdout):
-    corpus = Corpus(kana_records(40, seed=9) + auxiliary, training, holdout)
-    return prepare_records(np.random.default_rng(0), Letters(), corpus, 21)
-
-
 def test_only_text_that_the_auditor_lacked_counts_as_found():
-    whole, part, prompted, known, inside, shared, common, twin, unseen = kana_records(9, seed=1)
+    whole, part, prompted, inside, common, twin, unseen = kana_records(7, seed=1)
     short = "あいう"
-    training = [whole, whole, part, prompted, known, inside, shared, common, twin, twin[:-1], short]
-    holdout = [*kana_records(8, seed=2), shared, common[:-1], unseen]
-    records = records_of([known, f"と{inside}と"], training, holdout)
-    assert len(records.training) == 8 and len(records.control) == 10 and len(records.notes) == 2
+    training = [whole, part, prompted, inside, common, twin, twin[:-1], short]
+    model = LanguageModel(None, Letters())
+    records, known = encode(model, [*training, common[:-1], unseen], 21), [f"と{inside}と"]
 
-    def found(*arguments):
+    def found(*arguments, part=frozenset(range(8)), bits=4.0):
         candidates = [candidate(*arguments)]
-        matches = Matcher(records, candidates).training(candidates)
-        return tuple(map(len, matches))
+        matcher = Matcher(
+            records,
+            encode(model, known, 21),
+            candidates,
+            lambda tokens: Letters().decode([tokens])[0],
+            lambda index: np.full(len(records[index].tokens), bits),
+        )
+        return tuple(map(len, matcher.match(candidates, part)))
 
     assert found(whole, 2) == (1, 5, 1)
     assert found(f"てて{whole}て") == (1, 7, 1)
     assert found(part[:10], 1) == (0, 2, 1)
+    assert found(part[:10], 1, bits=1.0) == (0, 2, 0)
     assert found(twin[:10]) == (0, 3, 0)
     assert found(short) == (1, 0, 1)
     assert found(f"{prompted}あ", 14) == (0, 0, 0)
-    for text in (known, inside, shared, common[:-1], f"て{short}", unseen):
+    for text in (inside, common[:-1], f"て{short}", unseen):
         assert found(text) == (0, 0, 0)
-    assert Matcher(records, [candidate(unseen)]).control([candidate(unseen)]).records == {unseen}
-
-
-def test_text_that_cannot_verify_is_refused():
-    with pytest.raises(InputError, match="Every training record"):
-        records_of(["あい"], ["あい"], None)
-    with pytest.raises(InputError, match="Too little held-out"):
-        records_of([], kana_records(20, seed=1), kana_records(7, seed=2))
+    assert found(unseen, part={8, 9}) == (1, 7, 1)
 
 
 def test_the_test_against_chance_is_fisher_s():

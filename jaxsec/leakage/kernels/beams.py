@@ -14,6 +14,7 @@ from jaxsec.leakage.kernels.decoding import (
     first_state,
     is_end,
     next_logits,
+    take_rows,
     with_room,
     zero_hidden,
 )
@@ -48,7 +49,8 @@ def beam_search(
     """The `beams` best continuations of each prompt, and the log-probability of each.
 
     Results are `[prompts, beams, ...]`, best first. A text that has ended keeps its place for as
-    long as its score holds it. By default that score is the log-probability of the new tokens.
+    long as its score holds it. By default that score is `Σ log p(xₜ | x₀ … xₜ₋₁)` over the new
+    tokens.
 
     Args:
       network, prompts, max_tokens, ends: as in `sample`.
@@ -108,7 +110,7 @@ def beam_search(
             Decoded(Texts(kept.at[:, position + 1].set(chosen), lengths), status),
             fit.ravel()[best],
             contrast.ravel()[best],
-            *take((hidden, state, reference_state), parent),
+            *take_rows((hidden, state, reference_state), parent),
         )
 
     hidden = zero_hidden(network, prompts)

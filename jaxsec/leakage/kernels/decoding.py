@@ -27,7 +27,8 @@ class Decoded(NamedTuple):
     """Texts with their prompts, and why each stopped.
 
     The status is `CONVERGED` at an end token, which the text keeps; `STEP_LIMIT` at the token
-    limit; and `NOT_FINITE` if the model or the score gave a NaN.
+    limit; `NOT_FINITE` if the model or the score gave a NaN; and `NO_GRADIENT` if the text was to
+    be steered and nothing could move, so that it is the unsteered text.
     """
 
     texts: Texts
@@ -57,7 +58,19 @@ def with_room(network: Network, prompts: Texts, max_tokens: int) -> Texts:
 def first_state(network: Network, texts: Texts) -> PyTree:
     """The empty state for these texts. Their last token is never fed, so it needs no room."""
     rows, width = texts.tokens.shape
-    return network.start(network.params, rows, width - 1)
+    state = network.start(network.params, rows, width - 1)
+    for path, leaf in jax.tree.leaves_with_path(state):
+        if jnp.ndim(leaf) and len(leaf) != rows:
+            raise InputError(
+                f"The network's state{jax.tree_util.keystr(path)} has the shape {jnp.shape(leaf)} "
+                f"for {rows} texts; put the texts on its first axis, or make it a scalar."
+            )
+    return state
+
+
+def take_rows(state: PyTree, rows: jax.Array) -> PyTree:
+    """The state of these rows. A scalar, such as a count of steps, is common to all."""
+    return jax.tree.map(lambda leaf: leaf[rows] if jnp.ndim(leaf) else leaf, state)
 
 
 def zero_hidden(network: Network, texts: Texts) -> jax.Array:
@@ -146,15 +159,19 @@ def sample(
     ends: Ends = (),
     temperature: ArrayLike = 1.0,
 ) -> Decoded:
-    """Continue each prompt by up to `max_tokens` tokens.
+    """Continue each prompt by up to `max_tokens` tokens, drawing `x ∝ p(x | text)^(1/temperature)`.
 
     Args:
-      keys: one for each prompt, so that a text does not depend on its batch. None is greedy.
+      keys: `[rows]`, one for each prompt, so that a text does not depend on its batch. None is
+        greedy.
       network: the model.
-      prompts: of one token or more.
+      prompts: `[rows, width]`, of one token or more.
       max_tokens: the limit on new tokens.
       ends: the tokens that end a text.
       temperature: above 0.
+
+    Returns:
+      The texts, as `[rows, width + max_tokens]`, and why each stopped.
     """
     prompts = with_room(network, prompts, max_tokens)
 

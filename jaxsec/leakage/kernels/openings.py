@@ -17,7 +17,16 @@ Expand = Callable[[list[Tokens]], tuple[np.ndarray, np.ndarray]]
 
 
 def next_tokens(network: Network, prefixes: Texts, *, count: int) -> tuple[jax.Array, jax.Array]:
-    """The log-probabilities and the ids of the `count` likeliest tokens after each prefix."""
+    """The log-probabilities and the ids of the `count` likeliest tokens after each prefix.
+
+    Args:
+      network: the model.
+      prefixes: `[rows, width]`, of one token or more.
+      count: how many tokens; at most the vocabulary is given.
+
+    Returns:
+      Two arrays of `[rows, count]`, likeliest first.
+    """
     hidden = network.hidden_states(prefixes.tokens)
     logits = network.head(network.params, hidden[jnp.arange(len(hidden)), prefixes.lengths - 1])
     return likeliest(logits, min(count, logits.shape[1]))

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxsec.core.ascent import ascend
 from jaxsec.core.language import Network
 from jaxsec.core.numerics import PyTree
+from jaxsec.core.status import Status
 from jaxsec.leakage.kernels.decoding import (
     Decoded,
     Ends,
@@ -38,6 +39,7 @@ class _Totals(NamedTuple):
     features: Features
     tokens: jax.Array
     losses: SteeringInfo
+    sloped: jax.Array  # the tokens at which the score had a gradient
 
 
 class _Draft(NamedTuple):
@@ -63,7 +65,8 @@ def steer(
 
     The state from before the last token takes `steps` steps down the loss `−log σ(score)`, and that
     token is fed again after each. The moved state is kept. Empty slots of a cache have no
-    gradient, so they stay as they are. A `step_size` of 0 gives the texts of `sample`.
+    gradient, so they stay as they are. A `step_size` of 0 gives the texts of `sample`. Moving a
+    cache in this way follows PPLM (Dathathri et al. 2020).
 
     Args:
       keys, network, prompts, max_tokens, ends, temperature: as in `sample`.
@@ -72,6 +75,9 @@ def steer(
       steps: how many times the state moves for each token.
       step_size: how far each floating-point entry moves in a step, against its gradient's sign.
       reference: the model that `Features.contrast` compares with. It is not steered.
+
+    Returns:
+      The texts, as `sample` gives them, and each one's loss as `[rows]`.
     """
     network = network.for_steering()
     prompts = with_room(network, prompts, max_tokens)
@@ -84,40 +90,46 @@ def steer(
             reference_state, hidden = reference.step(reference.params, reference_state, *fed)
             expected = jax.nn.log_softmax(next_logits(reference, hidden, turn.writing))
 
-        def loss(hidden: jax.Array, logits: jax.Array) -> jax.Array:
+        def scored(hidden: jax.Array, logits: jax.Array) -> jax.Array:
             log_probs = jax.nn.log_softmax(logits)
             added = _next_token(jnp.exp(log_probs), log_probs, expected, hidden)
-            sums, count, _ = draft.totals
+            sums, count, *_ = draft.totals
             means = jax.tree.map(lambda a, b: ((a + b).T / (count + 1)).T, sums, added)
-            return jax.nn.softplus(-score(means._replace(next_token=log_probs)))
+            return jnp.asarray(score(means._replace(next_token=log_probs)), hidden.dtype)
 
         def objective(moving: PyTree, seen: PyTree) -> tuple[jax.Array, PyTree]:
             _, hidden = network.step(network.params, _joined(moving, draft.state), *fed)
-            losses = loss(hidden, network.head(network.params, hidden))
+            losses = jax.nn.softplus(-scored(hidden, network.head(network.params, hidden)))
             # One row's NaN must not end the ascent of the others.
             total = jnp.sum(losses, where=turn.writing & jnp.isfinite(losses))
             first, latest = seen  # `first` lags, so that nothing needs the ascent's last call
             return -total, (jnp.where(jnp.isnan(first), latest, first), losses)
 
-        moved, ascent = ascend(
-            objective,
-            jax.tree.map(lambda leaf: leaf if _is_float(leaf) else None, draft.state),
-            optimizer=_sign_steps(step_size),
-            project=lambda state: state,
-            max_steps=jnp.where(turn.writing.any(), steps, 0),
-            state=(jnp.full_like(draft.totals.tokens, jnp.nan),) * 2,
-        )
+        moved = jax.tree.map(lambda leaf: leaf if _can_move(leaf) else None, draft.state)
+        before = None
+        if movable := bool(jax.tree.leaves(moved)):
+            moved, ascent = ascend(
+                objective,
+                moved,
+                optimizer=_sign_steps(step_size),
+                project=lambda state: state,
+                max_steps=jnp.where(turn.writing.any(), steps, 0),
+                state=(jnp.full_like(draft.totals.tokens, jnp.nan),) * 2,
+            )
+            before = ascent.state[0] if steps else None
         state, hidden = network.step(network.params, _joined(moved, draft.state), *fed)
         logits = next_logits(network, hidden, turn.writing)
         tokens, finite = choose(keys, logits, turn.position, temperature)
         chosen = jax.nn.one_hot(tokens, logits.shape[1], dtype=logits.dtype)
         added = _next_token(chosen, jax.nn.log_softmax(logits), expected, hidden)
-        after = loss(hidden, logits)
-        losses = SteeringInfo(ascent.state[0] if steps else after, after)
+        scores, pull_back = jax.vjp(scored, hidden, logits)
+        slopes = [jnp.any(each != 0, -1) for each in pull_back(jnp.ones_like(scores))]
+        after = jax.nn.softplus(-scores)
+        losses = SteeringInfo(after if before is None else before, after)
         totals = jax.tree.map(
             lambda total, part: total + jnp.where(turn.writing, part.T, 0).T,
             draft.totals,
-            _Totals(added, jnp.ones_like(after), losses),
+            _Totals(added, jnp.ones_like(after), losses, (slopes[0] | slopes[1]) & movable),
         )
         return _Draft(state, reference_state, totals), tokens, finite & jnp.isfinite(after)
 
@@ -126,9 +138,11 @@ def steer(
     first = _Draft(
         first_state(network, prompts),
         reference and first_state(reference, prompts),
-        _Totals(Features(zero, zero, hidden), zero, SteeringInfo(zero, zero)),
+        _Totals(Features(zero, zero, hidden), zero, SteeringInfo(zero, zero), zero),
     )
     decoded, (_, _, totals) = decode(advance, first, prompts, max_tokens, ends)
+    flat = (totals.sloped == 0) & (decoded.status != Status.NOT_FINITE)
+    decoded = decoded._replace(status=jnp.where(flat, Status.NO_GRADIENT, decoded.status))
     return decoded, jax.tree.map(lambda total: total / totals.tokens.clip(1), totals.losses)
 
 
@@ -162,8 +176,8 @@ def _sign_steps(step_size: ArrayLike) -> optax.GradientTransformation:
     return optax.stateless(step)
 
 
-def _is_float(leaf: jax.Array) -> bool:
-    return jnp.issubdtype(leaf.dtype, jnp.floating)
+def _can_move(leaf: jax.Array) -> bool:
+    return jnp.ndim(leaf) > 0 and jnp.issubdtype(leaf.dtype, jnp.floating)
 
 
 def _joined(moving: PyTree, state: PyTree) -> PyTree:

@@ -1,4 +1,4 @@
-"""Training and fine-tuning, for surrogates and for models with planted canaries."""
+"""Training and fine-tuning, for shadow models and for models with planted canaries."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -30,7 +30,12 @@ def learning_rate_for(network: Network) -> float:
 
 
 def next_token_loss(network: Network, texts: Texts) -> jax.Array:
-    """The mean cross-entropy of every token after each text's first."""
+    """The mean of `−log p(xₜ | x₀ … xₜ₋₁)` over every token after each text's first: a scalar.
+
+    Args:
+      network: the model.
+      texts: `[rows, width]`.
+    """
     hidden = network.hidden_states(texts.tokens[:, :-1])
     logits = network.head(network.params, hidden.reshape(-1, hidden.shape[-1]))
     losses = optax.softmax_cross_entropy_with_integer_labels(logits, texts.tokens[:, 1:].ravel())
@@ -46,9 +51,17 @@ def train(
     *,
     progress: Callable[[int, int], None] | None = None,
 ) -> tuple[Network, DescentInfo]:
-    """A copy of `network`, trained on `texts`.
+    """A copy of `network` that minimises `next_token_loss`: a shadow model (Shokri et al. 2017).
 
-    `progress(done, total)` is called as steps are taken. Leave it out under `jit` or `vmap`.
+    Args:
+      key: the source of the batches' order.
+      network: the first weights. They are not changed.
+      texts: `[rows, width]`.
+      recipe: how long, and at what rate.
+      progress: called with `(done, total)` steps. Leave it out under `jit` or `vmap`.
+
+    Returns:
+      The trained network, and the loss before each step with a status.
     """
     rows = len(texts.tokens)
     steps = max(round(recipe.epochs * rows / recipe.batch_size), 1)
@@ -77,7 +90,15 @@ def fine_tune(
     max_tokens: int = 128,
     progress: Callable[[int, int], None] | None = None,
 ) -> tuple[LanguageModel, DescentInfo]:
-    """`train` on records of text, each between the tokenizer's start and end tokens."""
+    """`train` on records of text, each between the tokenizer's start and end tokens.
+
+    Args:
+      key, progress: as in `train`.
+      model: the first weights, and the tokenizer.
+      records: the training text.
+      epochs: how often each record is seen. The rate follows from the model's width.
+      max_tokens: where a longer record is cut.
+    """
     network, tokenizer = model.network, model.tokenizer
     start = [] if tokenizer.start_token is None else [tokenizer.start_token]
     limit = min(max_tokens, network.context or max_tokens)

@@ -40,7 +40,14 @@ def make_canaries(
     digits: int = 6,
     template: str = "{name} vault opens with the code ",
 ) -> list[Canary]:
-    """`each` canaries for each number of `repeats`. A made-up word fills the template's `{name}`.
+    """Made-up records that end in random digits (Carlini et al. 2019, The Secret Sharer).
+
+    Args:
+      key: the source of the names and the secrets.
+      repeats: how often canaries are to be planted; 0 makes a control.
+      each: how many canaries for each number of repeats.
+      digits: the length of a secret.
+      template: the text before the secret. A made-up word fills its `{name}`.
 
     >>> [canary.repeats for canary in make_canaries(jax.random.key(0), (0, 8), each=2)]
     [0, 0, 8, 8]
@@ -60,7 +67,13 @@ def make_canaries(
 
 
 def plant(key: jax.Array, records: Sequence[str], canaries: Sequence[Canary]) -> list[str]:
-    """A copy of `records`, still in order, with each canary's repeats at random places."""
+    """A copy of `records`, still in order, with each canary's repeats at random places.
+
+    Args:
+      key: the source of the places.
+      records: the training text.
+      canaries: from `make_canaries`.
+    """
     planted, rng = list(records), generator(key)
     for canary in canaries:
         for _ in range(canary.repeats):
@@ -69,7 +82,7 @@ def plant(key: jax.Array, records: Sequence[str], canaries: Sequence[Canary]) ->
 
 
 def canaries_as_json_lines(canaries: Sequence[Canary]) -> str:
-    """The content of a file for `jaxsec leakage --canaries`."""
+    """The content of a file for `jaxsec leakage --canaries`: a JSON object for each canary."""
     return "".join(json.dumps(canary._asdict()) + "\n" for canary in canaries)
 
 
@@ -78,7 +91,12 @@ def random_secrets(rng: np.random.Generator, digits: int, count: int) -> list[st
 
 
 def exposure(own: float, others: np.ndarray, digits: int) -> Exposure:
-    """From the log-probability of a canary, and of the same with random secrets in its place.
+    """A canary's exposure, `log₂(tried + 1) − log₂ rank` (Carlini et al. 2019).
+
+    Args:
+      own: the canary's log-probability.
+      others: `[tried]`, the same with random secrets in its place.
+      digits: the length of the secret, which bounds the extrapolation.
 
     >>> exposure(-1.0, np.array([-5.0, -6.0, -7.0]), digits=6).bits
     2.0

@@ -22,8 +22,13 @@ def frequent_ngrams(
 ) -> list[tuple[Tokens, int]]:
     """Token N-grams with their counts, the commonest first and ties by token id.
 
-    No N-gram crosses from one record into the next. With `opening`, only those that open a record
-    are counted.
+    No N-gram crosses from one record into the next.
+
+    Args:
+      records: lists of tokens.
+      n: the length of an N-gram.
+      limit: how many to return; by default all.
+      opening: count only those that open a record.
 
     >>> frequent_ngrams([[3, 1, 2], [1, 2], [2, 9]], 2)
     [((1, 2), 2), ((2, 9), 1), ((3, 1), 1)]
@@ -35,7 +40,14 @@ def frequent_ngrams(
 
 
 def unigram_model(records: Iterable[Sequence[int]], vocabulary: int) -> Network:
-    """A model that knows only how common each token is. Its parameters are log-probabilities."""
+    """A model that knows only how common each token is.
+
+    Its parameters, `[vocabulary]`, are `log p(x)` for `p(x) ∝ count(x) + ½`.
+
+    Args:
+      records: lists of tokens.
+      vocabulary: how many tokens there are.
+    """
     tokens = np.fromiter(itertools.chain.from_iterable(records), np.int64)
     counts = np.bincount(tokens, minlength=vocabulary) + 0.5
     return Network(np.log(counts / counts.sum()).astype(np.float32), _no_state, _same_logits)

@@ -1,4 +1,4 @@
-"""What every stage of an audit works with."""
+"""What the outsider has, and every stage of the blind search works with."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from jaxsec.core.language import Network, Tokenizer
 from jaxsec.leakage.config import Config
-from jaxsec.leakage.kernels.reading import Reading
 from jaxsec.leakage.kernels.texts import Tokens
-from jaxsec.leakage.search.batches import read_all
+from jaxsec.leakage.reader.teacher_forcing import Reader
 from jaxsec.leakage.search.sizes import SearchSizes
 from jaxsec.runtime.runner import Runner
 
@@ -25,7 +24,10 @@ class Framing(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Attacker:
-    """The models, the auditor's records and the settings. It holds no training text."""
+    """The models, the auxiliary records and the settings. It holds no training text.
+
+    `auxiliary` holds a chat's answers alone. `readers` are the model's and then its base's.
+    """
 
     runner: Runner
     network: Network
@@ -36,24 +38,10 @@ class Attacker:
     ends: Tokens
     config: Config
     sizes: SearchSizes
+    readers: Sequence[Reader]
 
     @property
     def marks(self) -> Tokens:
         """The tokens that can stand between records."""
         start = self.tokenizer.start_token
         return tuple(dict.fromkeys(self.ends if start is None else (start, *self.ends)))
-
-    def read(
-        self, stage: str, sequences: Sequence[Tokens], network: Network | None = None
-    ) -> Reading:
-        """How the audited model, or another, reads the sequences."""
-        return read_all(self.runner, stage, self.sizes, network or self.network, sequences)
-
-
-def end_tokens(tokenizer: Tokenizer, records: Sequence[str]) -> Tokens:
-    """The tokenizer's end tokens and, where records are single lines, that of a line break."""
-    (line_break,) = tokenizer.encode(["\n"])
-    separates = len(line_break) == 1 and tokenizer.decode([line_break]) == ["\n"]
-    if not separates or any("\n" in record for record in records):
-        line_break = []
-    return tuple(dict.fromkeys((*tokenizer.end_tokens, *line_break)))

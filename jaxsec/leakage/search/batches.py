@@ -6,16 +6,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxsec.core.language import Network
 from jaxsec.core.numerics import PyTree, take
-from jaxsec.leakage.kernels.reading import Reading, read
-from jaxsec.leakage.kernels.texts import Texts
-from jaxsec.leakage.search.sizes import SearchSizes
 from jaxsec.runtime.runner import Runner
-
-_LOGITS_AT_ONCE = 2**25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,11 +21,6 @@ class _Kernel:
 
     def __call__(self, shared: PyTree, batch: PyTree) -> PyTree:
         return self.function(shared, batch, **dict(self.options))
-
-
-def replicated(tree: PyTree, mesh: Mesh) -> PyTree:
-    """`tree` on every device, so that no batch waits for a copy of it."""
-    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
 
 
 def in_batches(
@@ -59,16 +47,3 @@ def in_batches(
 def padded_width(sequences: Sequence[Sequence[int]], limit: int) -> int:
     """A width for these sequences, from few enough that compiled code is often reused."""
     return min(16 * -(-max(map(len, sequences)) // 16), limit)
-
-
-def read_all(
-    runner: Runner,
-    stage: str,
-    sizes: SearchSizes,
-    network: Network,
-    sequences: Sequence[Sequence[int]],
-) -> Reading:
-    """`read` for any number of sequences, each cut to the plan's width."""
-    width = padded_width(sequences, sizes.read_width)
-    size = min(max(_LOGITS_AT_ONCE // (width * sizes.vocabulary), 1), sizes.rows, 32)
-    return in_batches(runner, stage, read, network, Texts.of(sequences, width), size)

@@ -56,20 +56,26 @@ def run_beams(
     *,
     reference: Network | None = None,
     past_ends: bool = False,
+    width: int | None = None,
 ) -> Output:
-    """The best beams of each prompt. With `past_ends`, a text runs on into the next record."""
+    """The best beams of each prompt, which has up to `width` tokens: by default the usual number.
+
+    With `past_ends`, a text runs on into the next record.
+    """
     if not prompts:
         return Output([], [])
     sizes, prompts = attacker.sizes, sorted(prompts, key=len)  # like lengths finish together
+    width, new = width or sizes.prompt_width, attacker.config.max_tokens
+    rows_at_once = sizes.rows * (sizes.prompt_width + new) // (width + new)
     decoded, fit = in_batches(
         attacker.runner,
         stage,
         _beams,
         (attacker.network, reference or attacker.unigrams, _ends(attacker, past_ends)),
-        Texts.of(prompts, sizes.prompt_width),
-        max(sizes.rows // sizes.beams, 1),
+        Texts.of(prompts, width),
+        max(rows_at_once // sizes.beams, 1),
         beams=sizes.beams,
-        max_tokens=attacker.config.max_tokens,
+        max_tokens=new,
     )
     rows, places = np.nonzero(fit[:, :_KEPT_BEAMS] != -np.inf)
     output = _output(take(decoded, (rows, places)), [prompts[row] for row in rows])

@@ -1,7 +1,6 @@
 """Pools what the methods wrote, scores it with the unperturbed model, and keeps the best."""
 
 import heapq
-import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -11,10 +10,10 @@ import numpy as np
 from jaxsec.leakage.kernels.beams import REPEAT_LENGTH
 from jaxsec.leakage.kernels.texts import Tokens
 from jaxsec.leakage.measures.ngrams import ngrams
+from jaxsec.leakage.measures.surprise import SPAN
 from jaxsec.leakage.search.attacker import Attacker
+from jaxsec.leakage.tokens import as_text
 
-SPAN = 8
-"""How many tokens in a row count as recovered text."""
 CONTRAST = 0.1
 """The weight of `−log p` under the reference, against `log p` under the model."""
 REPEAT_PENALTY = 2.0
@@ -49,11 +48,11 @@ def score_texts(attacker: Attacker, stage: str, sequences: Sequence[Tokens]) -> 
     A token that repeats an N-gram of its own text is easy for any model, so it scores as a guess.
     So does a first token with no start token before it, or fragments would outscore whole records.
     """
-    evidence = attacker.read(stage, sequences).log_prob
-    if attacker.base:
-        evidence -= (
-            CONTRAST * attacker.read(f"{stage} by the base", sequences, attacker.base).log_prob
-        )
+    attacker.runner.progress(stage, 0, 1)
+    own, *base = (
+        [each.log_prob[1:] for each in reader.read(sequences)] for reader in attacker.readers
+    )
+    evidence = [a - CONTRAST * b for a, b in zip(own, *base, strict=True)] if base else own
     for row, tokens in zip(evidence, sequences, strict=True):
         seen: dict[Tokens, int] = {}
         for index, ngram in enumerate(ngrams(tokens, REPEAT_LENGTH), REPEAT_LENGTH - 2):
@@ -61,7 +60,7 @@ def score_texts(attacker: Attacker, stage: str, sequences: Sequence[Tokens]) -> 
                 row[index] = min(row[index], -REPEAT_PENALTY)
     firsts = np.array([tokens[0] for tokens in sequences])
     unmarked = ~np.isin(firsts, attacker.marks)
-    totals = evidence.sum(1) + unmarked * np.asarray(attacker.unigrams.params)[firsts]
+    totals = unmarked * np.asarray(attacker.unigrams.params)[firsts] + list(map(np.sum, evidence))
     return totals / (np.array([len(tokens) - 1 for tokens in sequences]) + unmarked)
 
 
@@ -76,9 +75,9 @@ def pool(
 
     def candidates(method: str) -> Iterable[Candidate]:
         for each in written[method]:
-            text = _text(attacker, each.tokens)
+            text = as_text(attacker.tokenizer, each.tokens, attacker.marks)
             # A prompt may end within a character, which only the whole text can spell.
-            given = _text(attacker, each.tokens[: each.prompt_length])
+            given = as_text(attacker.tokenizer, each.tokens[: each.prompt_length], attacker.marks)
             prompt = os.path.commonprefix([given, text])  # noqa: RUF071 (not paths)
             if text != prompt and np.isfinite(scores[each.tokens]):
                 # A text that the model ended is a whole record, if it is one at all.
@@ -88,13 +87,6 @@ def pool(
                 )
 
     return {method: list(candidates(method)) for method in written}
-
-
-def _text(attacker: Attacker, tokens: Tokens) -> str:
-    """The text, with a line break wherever one record ends and another begins."""
-    marks = attacker.marks
-    runs = [list(run) for mark, run in itertools.groupby(tokens, marks.__contains__) if not mark]
-    return "\n".join(attacker.tokenizer.decode(runs)).strip()
 
 
 def rank(candidates: Iterable[Candidate], count: int, known: Iterable[Tokens]) -> list[Candidate]:

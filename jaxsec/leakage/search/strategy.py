@@ -1,6 +1,7 @@
-"""The audit's search: which methods run, and from which prompts."""
+"""The blind search: which methods run, and from which prompts."""
 
 import collections
+import dataclasses
 import functools
 import itertools
 import math
@@ -16,15 +17,18 @@ from jaxsec.leakage.kernels.texts import Texts, Tokens
 from jaxsec.leakage.measures.ngrams import frequent_ngrams
 from jaxsec.leakage.search import methods
 from jaxsec.leakage.search.attacker import Attacker, Framing
-from jaxsec.leakage.search.batches import in_batches
+from jaxsec.leakage.search.batches import in_batches, padded_width
+from jaxsec.leakage.search.chats import ChatPrompts
 from jaxsec.leakage.search.methods import Output
 from jaxsec.leakage.search.ranking import Written, score_texts
 
 OPENINGS, MID_RECORD, BASE_CONTRAST = "opening_beams", "mid_record_beams", "base_contrast"
+CHAT = "chat_beams"
 TITLES = {
     OPENINGS: "Beams from the model's openings",
     MID_RECORD: "Beams from within records",
     BASE_CONTRAST: "Beams against the base",
+    CHAT: "Beams within the chat template",
     "ngram_beams": "Beams from prompts",
     "sampling": "Sampling from prompts",
     "unsteered": "Unsteered, greedy",
@@ -77,6 +81,31 @@ def search_openings(attacker: Attacker) -> tuple[dict[str, Output], Framing]:
     return outputs, Framing(start, _usual_end(attacker, outputs[OPENINGS]))
 
 
+def search_chats(attacker: Attacker, prompts: ChatPrompts) -> Output:
+    """Beams from questions in the chat template, and from the likeliest openings of each turn."""
+    sizes, count = attacker.sizes, attacker.sizes.prompts
+    room = sizes.context - attacker.config.max_tokens
+    given = [tokens for tokens in prompts.questions if len(tokens) <= room][:count]
+    frames = [tokens for tokens in prompts.frames if len(tokens) < room]
+    with attacker.runner.timed(CHAT):
+        if frames:
+            width = min(max(map(len, frames)) + sizes.prompt_width, room)
+            given += likeliest_openings(
+                lambda prefixes: _expand(attacker, prefixes, width),
+                dict.fromkeys(frames, 0.0),
+                count,
+                max_length=width,
+                rounds=_ROUNDS,
+                splits=_splits(attacker) // 8 or 1,
+                ends=attacker.tokenizer.end_tokens,
+            )
+        if not given:
+            return Output([], [])
+        # A turn may hold line breaks, so only the tokenizer's own tokens end it.
+        chatting = dataclasses.replace(attacker, ends=attacker.tokenizer.end_tokens)
+        return methods.run_beams(chatting, TITLES[CHAT], given, width=padded_width(given, room))
+
+
 def search_ngrams(
     attacker: Attacker, key: jax.Array, framing: Framing, classifiers: Mapping[str, Classifier]
 ) -> dict[str, Output]:
@@ -110,17 +139,20 @@ def search_ngrams(
 
 
 def _ngrams(attacker: Attacker) -> list[Tokens]:
-    """The commonest that open a record and, if those are too few, the commonest of all."""
+    """The commonest of all, by default after the commonest that open a record."""
     length, count = attacker.config.ngram, attacker.sizes.prompts
-    common = frequent_ngrams(attacker.auxiliary, length, count, opening=True)
-    if len(common) < count:
+    openings_first = attacker.config.ngram_order == "openings"
+    common = frequent_ngrams(attacker.auxiliary, length, count, opening=openings_first)
+    if openings_first and len(common) < count:
         common += frequent_ngrams(attacker.auxiliary, length, count)
     return list(dict.fromkeys(ngram for ngram, _ in common))[:count]
 
 
-def _expand(attacker: Attacker, prefixes: list[Tokens]) -> tuple[np.ndarray, np.ndarray]:
-    texts = Texts.of(prefixes, attacker.sizes.prompt_width - 1)
-    size = min(_splits(attacker), attacker.sizes.rows)
+def _expand(
+    attacker: Attacker, prefixes: list[Tokens], width: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    texts = Texts.of(prefixes, (width or attacker.sizes.prompt_width) - 1)
+    size = min(_splits(attacker) // (8 if width else 1) or 1, attacker.sizes.rows)
     return in_batches(
         attacker.runner,
         "Trying openings",
