@@ -1,10 +1,12 @@
 """Pretrained models against PyTorch, on the same weights."""
 
 import functools
+import tempfile
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import peft
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -21,6 +23,7 @@ PROMPTS = (
     "In the spring of that year, the river rose by 3.5 metres and",
     "東京の天気は",
 )
+CHAT = [{"role": "user", "content": PROMPTS[1]}, {"role": "assistant", "content": PROMPTS[2]}]
 NEW = 24
 
 
@@ -39,10 +42,10 @@ def language_model(name):
     model = language.load(name)
     peer = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
     prompts = model.tokenizer.encode(PROMPTS)
-    assert (
-        prompts
-        == AutoTokenizer.from_pretrained(name)(list(PROMPTS), add_special_tokens=False).input_ids
-    )
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    assert prompts == tokenizer(list(PROMPTS), add_special_tokens=False).input_ids
+    if tokenizer.chat_template:
+        assert model.chat(CHAT) == tokenizer.apply_chat_template(CHAT, tokenize=False)
     greedy = jax.jit(functools.partial(leakage.sample, None, max_tokens=NEW))
     texts = greedy(model.network, leakage.Texts.of(prompts)).texts
     options = {"do_sample": False, "max_new_tokens": NEW, "eos_token_id": None, "pad_token_id": 0}
@@ -71,6 +74,35 @@ def language_model(name):
     return Result(name, quality=quality)
 
 
+@torch.no_grad()
+def adapter(name):
+    """A random DoRA adapter on every projection and the embeddings, against PEFT's live one."""
+    torch.manual_seed(0)
+    peer = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
+    tokens = AutoTokenizer.from_pretrained(name)(PROMPTS[2], return_tensors="pt").input_ids
+    before = peer(tokens).logits.numpy()
+    config = peft.LoraConfig(target_modules=r".*(_proj|embed_tokens)", use_dora=True)
+    live = peft.get_peft_model(peer, config).eval()
+    for parameter in live.parameters():
+        if parameter.requires_grad:
+            parameter += 0.02 * torch.randn_like(parameter)
+    after = live(tokens).logits.numpy()
+    with tempfile.TemporaryDirectory() as folder:
+        live.save_pretrained(folder)
+        model = language.load(folder)
+
+    def gap(network, theirs):
+        hidden = network.hidden_states(tokens.numpy())[0]
+        return float(np.abs(network.head(network.params, hidden) - theirs[0]).max())
+
+    quality = {
+        "the adapter's largest change": float(np.abs(after - before).max()),
+        "largest gap": gap(model.network, after),
+        "without the adapter": gap(model.base.network, before),
+    }
+    return Result(name, "with an adapter", quality=quality)
+
+
 def resnet(name):
     folder, network = weights.locate(name), models.resnet(name)
     settings = weights.read_config(folder)["pretrained_cfg"]
@@ -85,5 +117,6 @@ def resnet(name):
 
 def run(settings):
     yield from map(language_model, MODELS)
+    yield adapter(MODELS[-1])
     with jax.default_matmul_precision("highest"):
         yield from resnet("timm/resnet18.a1_in1k")

@@ -57,7 +57,8 @@ def attend_to_text(
             near = before + offset < (window or slots + length)
             seen = jnp.concatenate([(before > 0) & near, seen], 1)
         scores = soft_cap(keys @ query.reshape(rows, shared_heads, features, -1), cap)
-        scores += jnp.tile(jnp.where(seen, 0, -jnp.inf), query.shape[3])[:, None]
+        mask = jnp.where(seen, 0, -jnp.inf).astype(scores.dtype)
+        scores += jnp.tile(mask, query.shape[3])[:, None]
         weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(2, keepdims=True)))
         return (values @ weights / weights.sum(2, keepdims=True)).reshape(query.shape)
 

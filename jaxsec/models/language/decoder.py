@@ -4,8 +4,10 @@ A block is compiled apart from the rest. Outside `jax.jit`, a model of any depth
 one block and calls it for each layer, where a scan over layers would copy every weight.
 """
 
+import collections
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -15,9 +17,9 @@ from jax.typing import ArrayLike
 from jaxsec.core.language import Network
 from jaxsec.core.numerics import PyTree, precise
 from jaxsec.models.language import layers, rating
-from jaxsec.models.language.architecture import Architecture, Layer, Shapes
+from jaxsec.models.language.architecture import Architecture, Rope, Shapes
 from jaxsec.models.language.attention import Cache, Past, attend_to_cache, attend_to_text
-from jaxsec.models.language.layers import Module, linear, transpose
+from jaxsec.models.language.layers import Module, Rotation, linear, transpose
 
 _INITIAL_DEVIATION = 0.02
 
@@ -26,9 +28,10 @@ _INITIAL_DEVIATION = 0.02
 @precise
 def _block(
     shape: Architecture,
-    layer: Layer,
+    window: int | None,
     block: dict[str, Module],
     x: jax.Array,
+    rotation: Rotation | None,
     offsets: jax.Array | None,
     past: Past,
 ) -> tuple[jax.Array, Cache]:
@@ -43,11 +46,10 @@ def _block(
     packed = linear(block["qkv"], norm("attention_norm", x))
     packed = packed.reshape(-1, shape.head_width, x.shape[1])
     query, key, value = jnp.split(packed, (shape.heads, shape.heads + shape.shared_heads))
-    positions = past.length + (0 if offsets is None else offsets.ravel())
-    query = layers.rotate(norm("query_norm", query), positions, layer.rope)
+    query = layers.rotate(norm("query_norm", query), rotation)
     query *= shape.score_scale or shape.head_width**-0.5
-    key = layers.rotate(norm("key_norm", key), positions, layer.rope)
-    limits = layer.window, shape.score_cap
+    key = layers.rotate(norm("key_norm", key), rotation)
+    limits = window, shape.score_cap
     if offsets is None:
         mixed, cache = attend_to_cache(query, key, value, past, *limits)
     else:
@@ -76,12 +78,9 @@ class _Decoder:
     def step(
         self, params: PyTree, caches: list[Cache], tokens: jax.Array, position: jax.Array
     ) -> tuple[list[Cache], jax.Array]:
-        x, written = self._embed(params, tokens, position), []
         reach = caches[0][0].shape[2]
-        for layer, block, cache in zip(self._layers(reach), params["blocks"], caches, strict=True):
-            x, cache = _block(self.shape, layer, block, x, None, Past(cache, position))
-            written.append(cache)
-        return written, self._finish(params["norm"], x, tokens.shape)
+        x, written = zip(*self._run(params, tokens, None, caches, position, reach), strict=True)
+        return list(written), self._finish(params["norm"], x[-1], tokens.shape)
 
     @precise
     def head(self, params: PyTree, hidden: jax.Array) -> jax.Array:
@@ -98,12 +97,8 @@ class _Decoder:
         return self.read_after(params, None, 0, tokens, None)
 
     def read_prefix(self, params: PyTree, tokens: jax.Array) -> list[Cache]:
-        offsets, past = jnp.arange(len(tokens))[None], Past(None, jnp.int32(0))
-        x, caches = self._embed(params, tokens[None], offsets), []
-        for layer, block in zip(self.shape.layers, params["blocks"], strict=True):
-            x, cache = _block(self.shape, layer, block, x, offsets, past)
-            caches.append(cache)
-        return caches
+        offsets = jnp.arange(len(tokens))[None]
+        return [cache for _, cache in self._run(params, tokens[None], offsets, None, 0, 0)]
 
     def read_after(
         self,
@@ -116,11 +111,8 @@ class _Decoder:
         reach = tokens.shape[1] if prefix is None and offsets is None else 0
         if offsets is None:
             offsets = jnp.broadcast_to(jnp.arange(tokens.shape[1]), tokens.shape)
-        offsets, length = jnp.asarray(offsets), jnp.asarray(prefix_length, jnp.int32)
-        x = self._embed(params, tokens, length + offsets)
-        for index, layer in enumerate(self._layers(reach)):
-            past = Past(prefix[index] if prefix else None, length)
-            x, _ = _block(self.shape, layer, params["blocks"][index], x, offsets, past)
+        outputs = self._run(params, tokens, jnp.asarray(offsets), prefix, prefix_length, reach)
+        ((x, _),) = collections.deque(outputs, 1)  # only the last is kept in memory
         return self._finish(params["norm"], x, tokens.shape)
 
     def initialize(self, key: jax.Array) -> PyTree:
@@ -136,14 +128,28 @@ class _Decoder:
         blocks = [modules(key, self.shape.block_shapes()) for key in inner]
         return {**modules(outer, self.shape.outer_shapes()), "blocks": blocks}
 
-    def _layers(self, reach: int) -> list[Layer]:
-        """The layers, as they are for texts of `reach` tokens."""
-        return [
-            layer._replace(rope=layer.rope._replace(frequencies=layer.rope.long_frequencies))
-            if layer.rope and layer.rope.long_frequencies and reach > self.shape.context
-            else layer
-            for layer in self.shape.layers
-        ]
+    def _run(
+        self,
+        params: PyTree,
+        tokens: jax.Array,
+        offsets: jax.Array | None,
+        caches: list[Cache] | None,
+        past_length: ArrayLike,
+        reach: int,
+    ) -> Iterator[tuple[jax.Array, Cache]]:
+        """Each layer's output and cache. `reach` is the length that the texts may come to."""
+        length = jnp.asarray(past_length, jnp.int32)
+        positions = length if offsets is None else length + offsets
+        x = self._embed(params, tokens, positions)
+        rotations: dict[Rope | None, Rotation | None] = {None: None}
+        for index, (rope, window) in enumerate(self.shape.layers):
+            if rope and rope.long_frequencies and reach > self.shape.context:
+                rope = rope._replace(frequencies=rope.long_frequencies)
+            if rope not in rotations:
+                rotations[rope] = layers.rotation(rope, positions, x.dtype)
+            block, past = params["blocks"][index], Past(caches[index] if caches else None, length)
+            x, cache = _block(self.shape, window, block, x, rotations[rope], offsets, past)
+            yield x, cache
 
     @jax.jit(static_argnums=0)
     def _embed(self, params: PyTree, tokens: jax.Array, positions: jax.Array) -> jax.Array:

@@ -9,10 +9,12 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxsec.models.language.architecture import Rope
 
 Module = dict[str, jax.Array]
+Rotation = tuple[jax.Array, jax.Array]
 
 TRANSPOSED = "transposed"
 """The optional entry of a linear module that holds its matrix transposed, for backward passes."""
@@ -54,18 +56,23 @@ def normalize(module: Module, x: jax.Array, epsilon: float) -> jax.Array:
     return x + module["bias"][:, None] if "bias" in module else x
 
 
-def rotate(x: jax.Array, positions: jax.Array, rope: Rope | None) -> jax.Array:
-    """Rotary position encoding of `x[heads, features, tokens]`, at `positions[tokens]`."""
-    if rope is None:
+@jax.jit(static_argnums=(0, 2))
+def rotation(rope: Rope, positions: jax.Array, dtype: DTypeLike) -> Rotation:
+    """The cosines and sines, each `[pairs, tokens]`, of the tokens at these positions."""
+    angles = np.array(rope.frequencies, dtype)[:, None] * positions.ravel()
+    return rope.scale * jnp.cos(angles), rope.scale * jnp.sin(angles)
+
+
+def rotate(x: jax.Array, by: Rotation | None) -> jax.Array:
+    """Rotary position encoding of the leading features of `x[heads, features, tokens]`."""
+    if by is None:
         return x
-    pairs = len(rope.frequencies)
-    angles = np.array(rope.frequencies, x.dtype)[:, None] * positions
-    # Without the barrier, each head would compute the sines again.
-    cos, sin = jax.lax.optimization_barrier(
-        (rope.scale * jnp.cos(angles), rope.scale * jnp.sin(angles))
-    )
-    first, second, rest = jnp.split(x, (pairs, 2 * pairs), 1)
-    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin, rest], 1)
+    cos, sin = by
+    heads, _, tokens = x.shape
+    turning = x[:, : 2 * len(cos)].reshape(heads, 2, len(cos), tokens)
+    sign = np.array([-1, 1], x.dtype)[:, None, None]
+    turned = (turning * cos + turning[:, ::-1] * sign * sin).reshape(heads, -1, tokens)
+    return jnp.concatenate([turned, x[:, 2 * len(cos) :]], 1)
 
 
 def soft_cap(x: jax.Array, cap: float | None) -> jax.Array:

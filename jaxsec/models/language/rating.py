@@ -37,13 +37,14 @@ def rate(
         shifted = logits - top
         weights = jnp.exp(shifted)
         total = weights.sum(0)
-        mean = jnp.sum(weights * shifted, 0) / total
+        weighted = weights * shifted
+        mean = weighted.sum(0) / total
         return _Slice(
             own=jnp.where((place >= 0) & (place < size), own, -jnp.inf),
             top=top,
             log_total=jnp.log(total),
             mean=mean,
-            variance=jnp.sum(weights * shifted**2, 0) / total - mean**2,
+            variance=jnp.sum(weighted * shifted, 0) / total - mean**2,
         )
 
     size = min(_LOGITS_AT_ONCE, len(matrix))
