@@ -31,7 +31,7 @@ def load(name: Name, *, base: Name | None = None, revision: str | None = None) -
         weights beside it is applied to this, in place of the model that its settings name.
       revision: the branch, tag or commit of `name` on the hub.
     """
-    folder = hub.locate(name, revision=revision, check=_check_settings)
+    folder = locate(name, revision=revision)
     commit, adapter = hub.commit(name, folder), read_lora_settings(folder)
     if base is not None and Path(base).expanduser().resolve() == folder.resolve():
         raise InputError(f"The base is {name} itself; give the model that it was tuned from.")
@@ -47,22 +47,27 @@ def load(name: Name, *, base: Name | None = None, revision: str | None = None) -
     return model._replace(name=os.fspath(name), base=reference, revision=commit)
 
 
-def _check_settings(folder: Path) -> None:
-    if not read_lora_settings(folder) or (folder / "config.json").exists():
-        describe(weights.read_config(folder))
+def locate(name: Name, *, revision: str | None = None) -> Path:
+    """The folder of a model or an adapter. No weights are downloaded for one that is refused."""
+
+    def check(folder: Path) -> None:
+        if not read_lora_settings(folder) or (folder / "config.json").exists():
+            describe(weights.read_config(folder))
+
+    return hub.locate(name, revision=revision, check=check)
 
 
 def _locate_base(name: Name, adapter: LoraSettings, given: Name | None) -> tuple[Name, Path]:
     cure = "give the model that it was trained on as its base (--base)"
     if given is not None:
-        base, folder = given, hub.locate(given, check=_check_settings)
+        base, folder = given, locate(given)
     else:
         base = str(adapter.given.get("base_model_name_or_path") or "")
         if not base:
             raise InputError(f"The adapter {name} names no base model; {cure}.")
         revision = None if Path(base).is_dir() else adapter.given.get("revision")
         try:
-            folder = hub.locate(base, revision=revision, check=_check_settings)
+            folder = locate(base, revision=revision)
         except InputError as error:
             problem = str(error).removesuffix(".")
             raise InputError(f"The adapter {name} needs {base} ({problem}); {cure}.") from None
