@@ -1,6 +1,7 @@
 """Data and networks from flags. A sweep asks for the same ones many times, so they are kept."""
 
 import functools
+import os
 import re
 import sys
 from pathlib import Path
@@ -31,10 +32,11 @@ def network(name: str, data: "Dataset", layer: str | None, image_size: int | Non
     from jaxsec.core.suitability import suited_to
 
     if name not in ("mlp", "cnn") and not names_a_factory(name):
-        return suited_to(models.resnet(name, image_size=image_size, layer=layer), data)
+        return suited_to(models.pretrained(name, image_size=image_size, layer=layer), data)
     check_image_size(data, image_size)
     if name in ("mlp", "cnn"):
         return getattr(models, name)(data, layer=layer)
+    os.environ.setdefault("KERAS_BACKEND", "jax")
     sys.path.append(str(Path.cwd()))  # as with `python -m`
     return suited_to(models.from_factory(name, data, layer=layer), data)
 

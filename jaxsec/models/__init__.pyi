@@ -13,4 +13,5 @@ from .convex.svm import linear_svm as linear_svm
 from .convex.svm import rbf_svm as rbf_svm
 from .networks import cnn as cnn
 from .networks import mlp as mlp
+from .vision.pretrained import pretrained as pretrained
 from .vision.resnets import resnet as resnet

@@ -33,6 +33,7 @@ class Preprocessing:
       interpolation: the name of one of Pillow's filters.
       mean, deviation: for each channel.
       floor_crop: whether an odd margin is halved downward, rather than to the even number.
+      reversed_channels: whether the model takes blue, green and red, in that order.
     """
 
     size: _Size
@@ -42,6 +43,7 @@ class Preprocessing:
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
     floor_crop: bool = False
+    reversed_channels: bool = False
 
     def __post_init__(self) -> None:
         for name, choices in (("mode", _MODES), ("interpolation", _INTERPOLATIONS)):
@@ -58,6 +60,7 @@ class Preprocessing:
         if image_shape(x.shape[1:]) is None:
             raise InputError(f"Rows of shape {x.shape[1:]} are not pictures; the model needs them.")
         x = channels_last(x)[..., :3]
+        x = x[..., ::-1] if self.reversed_channels else x
         scaled, inside = self._scaled(*x.shape[1:3]), np.ones((*self.size, 1), bool)
         for axis in (2, 1):  # Pillow's order, which matters because it clips after each
             x = self._along(axis, x, scaled[axis - 1])

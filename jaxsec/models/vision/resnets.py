@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from flax import traverse_util
 
 from jaxsec.core.network import Network
 from jaxsec.errors import InputError
-from jaxsec.models import weights
+from jaxsec.models import hub, weights
 from jaxsec.models.adapters.linen import from_linen
 from jaxsec.models.vision.preprocessing import Preprocessing, timm_preprocessing
 
@@ -78,16 +79,18 @@ def resnet(
       image_size: the side that pictures are scaled to; by default the one it was trained at.
       layer: a block such as `"layer3_1"`. The default is the pooled features.
     """
-    folder = weights.locate(source)
-    config = weights.read_config(folder)
-    architecture = str(config.get("architecture") or config.get("model_type"))
-    if not _ARCHITECTURES.fullmatch(architecture) or config.get("global_pool", "avg") != "avg":
-        raise InputError(
-            f"{source} is a {architecture}; give a plain timm ResNet with average pooling, or wrap "
-            "your model as MODULE:FACTORY."
-        )
-    if unknown := set(config.get("model_args", ())) - {"num_classes", "drop_rate"}:
-        raise InputError(f"{source} sets {min(unknown)}, which this ResNet does not implement.")
+
+    def checked(folder: Path) -> dict[str, Any]:
+        if not is_plain_resnet(config := weights.read_config(folder)):
+            kind = config.get("architecture") or config.get("model_type")
+            raise InputError(
+                f"{source} is a {kind}, and not a plain timm ResNet with average pooling; use "
+                "models.pretrained."
+            )
+        return config
+
+    folder = hub.locate(source, check=checked)
+    config = checked(folder)
     preprocessing = timm_preprocessing(config.get("pretrained_cfg", config), image_size)
     tensors = weights.read_tensors(folder)
     try:
@@ -102,7 +105,20 @@ def resnet(
     _check_shapes(source, module, variables)
     params = variables.pop("params")
     return dataclasses.replace(
-        network, params=params, state=variables, name=architecture, image_size=preprocessing.size
+        network,
+        params=params,
+        state=variables,
+        name=config["architecture"],
+        image_size=preprocessing.size,
+    )
+
+
+def is_plain_resnet(config: dict[str, Any]) -> bool:
+    """Whether `resnet` implements the model that this `config.json` describes."""
+    return (
+        _ARCHITECTURES.fullmatch(str(config.get("architecture"))) is not None
+        and config.get("global_pool", "avg") == "avg"
+        and set(config.get("model_args") or ()) <= {"num_classes", "drop_rate"}
     )
 
 
