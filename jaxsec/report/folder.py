@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import os
 import shutil
@@ -32,16 +33,27 @@ class Folder:
     inputs: tuple[Path, ...] = ()
     private: bool = False
 
+    @functools.cached_property
+    def sources(self) -> Sources:
+        """Raises an `InputError` if this folder is inside an input."""
+        return Sources(self.inputs, self.path)
+
+    def reading(self, inputs: Iterable[Path]) -> "Folder":
+        """This folder, for a run that reads `inputs` too."""
+        known = {path.resolve() for path in self.inputs}
+        more = tuple(path for path in map(Path, inputs) if path.resolve() not in known)
+        return dataclasses.replace(self, inputs=self.inputs + more) if more else self
+
     def check(self, names: Iterable[str] = (), *, checkpoints: bool = True) -> list[str]:
         """The earlier run's files, or an `InputError` if `names` could not take their place.
 
         Without `checkpoints`, a sweep's manifest, chunks and cells stay where they are.
         """
         leaving = listing.owned(self.path, checkpoints=checkpoints)
-        ours, sources = set(leaving), Sources(self.inputs, self.path)
+        ours = set(leaving)
         wanted = listing.REPORT, listing.PAGE, *names
         for path in (self.path / name for name in (*leaving, *wanted)):
-            if path in sources:
+            if path in self.sources:
                 raise InputError(
                     f"{path} is an input of this run, and would be replaced; choose another folder."
                 )
@@ -63,7 +75,7 @@ class Folder:
         if self.private:
             return OWNER_ONLY
         with atomic.staging(self.path) as stage:  # which shows the group that new files get
-            return Sources(self.inputs, self.path).mode(stage.stat().st_gid)
+            return self.sources.mode(stage.stat().st_gid)
 
     def write(self, files: Mapping[str, bytes | Path], *, checkpoints: bool = True) -> None:
         """Write every file in full, and only then exchange them for the earlier run's.
@@ -121,8 +133,8 @@ def claimed(
     private: bool = False,
 ) -> Iterator[Folder]:
     """Hold `out` for the length of a block. Folders made for it go again if they stay empty."""
-    folder = Folder(Path(out), overwrite, tuple(inputs), private)
-    Sources(folder.inputs, folder.path)  # refuses a folder inside an input, before it is made
+    folder = Folder(Path(out), overwrite, tuple(map(Path, inputs)), private)
+    _ = folder.sources  # refuses a folder inside an input, before it is made
     with contextlib.ExitStack() as stack:
         try:
             upwards = folder.path.absolute(), *folder.path.absolute().parents

@@ -133,7 +133,9 @@ class Report:
 
         With `overwrite`, the files that an earlier run there listed are replaced, and no others.
         """
-        with claimed(out, overwrite=overwrite, private=not self.inputs) as folder:
+        with claimed(
+            out, overwrite=overwrite, inputs=self.inputs, private=not self.inputs
+        ) as folder:
             self.save_in(folder)
 
     def save_in(self, folder: Folder) -> None:
@@ -152,8 +154,7 @@ class Report:
         names = {field: list(part) for field, part in exports.items() if part}
         files[listing.REPORT] = self._json(exports=names).encode()
         at_home = self.table and self.folder and self.folder.resolve() == folder.path.resolve()
-        folder = dataclasses.replace(folder, inputs=(*folder.inputs, *self.inputs))
-        folder.write(files, checkpoints=not at_home)
+        folder.reading(self.inputs).write(files, checkpoints=not at_home)
 
     @classmethod
     def load(cls, place: str | os.PathLike[str]) -> Self:

@@ -16,11 +16,11 @@ def flat(figures: Mapping[str, Any], prefix: str = "") -> Row:
     for name, value in figures.items():
         if isinstance(value, Mapping):
             row |= flat(value, f"{prefix}{name}_")
-        elif name.endswith("_interval") and value is not None:
+        elif str(name).endswith("_interval") and value is not None:
             stem = prefix + name.removesuffix("interval")
             row |= {f"{stem}low": value[0], f"{stem}high": value[1]}
         elif isinstance(value, str | int | float | np.generic):
-            row[prefix + name] = value
+            row[f"{prefix}{name}"] = value
     return row
 
 

@@ -2,18 +2,24 @@
 
 import ast
 import contextlib
+import csv
 import dis
 import functools
 import importlib.util
+import io
 import itertools
+import queue
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import CodeType
+from typing import Any
 
 _READS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
-_METHODS_THAT_ONLY_WRITE = ("append", "extend", "write", "writerow", "flush", "put")
+_ATTRIBUTES = ("LOAD_METHOD", "LOAD_ATTR")
+_ADDS = ("append", "extend", "write", "writerow", "flush", "put")
+_LOGS = list, io.IOBase, queue.Queue, csv.DictWriter, type(csv.writer(io.StringIO()))
 _PACKAGE = Path(__file__).resolve().parents[1]
 
 
@@ -46,16 +52,16 @@ def _steps(code: CodeType) -> list[dis.Instruction]:
     return [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
 
 
-def names_read(code: CodeType) -> set[str]:
-    """The globals and closed-over names whose values it reads. A log that it adds to is not one."""
+def values_read(code: CodeType, scope: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `scope` that a function reads. A list or a file that it only adds to is not one."""
     names = set()
     for steps in map(_steps, nested(code)):
         for step, following in itertools.pairwise(steps):
-            is_attribute = following.opname in ("LOAD_METHOD", "LOAD_ATTR")
-            only_writes = is_attribute and following.argval in _METHODS_THAT_ONLY_WRITE
-            if step.opname in _READS and not only_writes:
-                names.add(step.argval)
-    return names
+            if step.opname in _READS and step.argval in scope:
+                method = following.argval if following.opname in _ATTRIBUTES else None
+                if not (method in _ADDS and isinstance(scope[step.argval], _LOGS)):
+                    names.add(step.argval)
+    return {name: scope[name] for name in sorted(names)}
 
 
 def imported_by(code: CodeType, package: str) -> Iterator[str]:

@@ -72,7 +72,9 @@ class Digester:
         except _Opaque as opaque:
             kind, *way = opaque.args
             steps = (f".{s}" if isinstance(s, str) else f"[{s}]" for s in way[::-1] if s != "")
-            problem = f"{name}{''.join(steps)} is a {kind}, whose state cannot be digested"
+            problem = (
+                f"{name}{''.join(steps)} is of the type {kind}, whose state cannot be digested"
+            )
         except RecursionError:
             problem = f"{name} is nested too deeply to be digested"
         raise InputError(
@@ -94,7 +96,12 @@ class Digester:
         in_data = code.is_ours(type(value).__module__)
         self._open[id(value)] = len(self._open)
         self._in_code, self._in_data = self._in_code + in_code, self._in_data + in_data
-        tag, parts = self._split(value)
+        try:
+            tag, parts = self._split(value)
+        except RecursionError:
+            raise
+        except Exception:  # whatever a library raises to say that it cannot give out its state
+            raise _Opaque(type(value).__name__) from None
         total, digests = hashlib.sha256(hashlib.sha256(_as_bytes(tag)).digest()), []
         for name, part in parts:
             try:
@@ -185,11 +192,9 @@ class Digester:
         )
         if not is_users and _library_name(function):
             return  # what it closes over was fixed when its library was imported
-        read = code.names_read(body)
-        values = {name: home[name] for name in sorted(read) if is_users and name in home}
-        for name, cell in zip(body.co_freevars, function.__closure__ or (), strict=True):
-            if name in read and cell != types.CellType():
-                values[name] = cell.cell_contents
+        cells = zip(body.co_freevars, function.__closure__ or (), strict=True)
+        closed_over = {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
+        values = code.values_read(body, home | closed_over if is_users else closed_over)
         if not is_users:
             yield from _named(values.items())
             return
@@ -211,7 +216,7 @@ class Digester:
 
     def _instance(self, value: Any) -> tuple[Any, Parts]:
         kind = type(value)
-        is_output = isinstance(value, io.IOBase) and (value.closed or value.writable())
+        is_output = isinstance(value, io.IOBase) and (value.closed or not value.readable())
         if self._in_code and (is_output or kind is object or isinstance(value, _LOCKS)):
             return "no value", ()
         if isinstance(value, enum.Enum):
@@ -324,13 +329,10 @@ def _defaults(value: Any) -> dict[str, Any] | None:
 def _state(value: Any) -> Parts:
     """All that `copy.deepcopy` would carry over. Nothing is pickled or loaded."""
     kind = type(value)
-    try:
-        reduce = copyreg.dispatch_table.get(kind)
-        recipe = reduce(value) if reduce else value.__reduce_ex__(4)
-    except Exception:  # whatever a library raises to say that it cannot be copied
-        raise _Opaque(kind.__name__) from None
     if kind is object:
-        raise _Opaque("bare object")
+        raise TypeError("It stands for something, and does not say what.")
+    reduce = copyreg.dispatch_table.get(kind)
+    recipe = reduce(value) if reduce else value.__reduce_ex__(4)
     if isinstance(recipe, str):
         return [("", kind), ("", recipe.encode())]
     make, arguments, state, items, pairs = (*recipe, None, None, None)[:5]

@@ -31,6 +31,7 @@ class Store:
     def __init__(self, folder: Folder, work: Work, replaces: bool, mode: int) -> None:
         self.out, self.mode, self.replaces = folder.path, mode, replaces
         self.root = self.out / NEXT_SWEEP / atomic.NEW if replaces else self.out
+        self.inputs = () if work.private else work.sources
         self.manifest: dict[str, Any] = {}
         self._folder, self._work = folder, work
 
@@ -121,13 +122,14 @@ def opened(
     works: list[Work] = []
     hosts.gather(lambda: works.append(describe()))
     work = works[0]
-    folder = Folder(out, True, work.sources, work.private)
+    options: dict[str, Any] = {"overwrite": True, "inputs": work.sources, "private": work.private}
+    folder = Folder(out, **options)
     with contextlib.ExitStack() as stack:
 
         def claim() -> int:
-            stack.enter_context(claimed(out, inputs=work.sources))
-            folder.check([*outputs, MANIFEST])
-            return folder.mode()
+            held = stack.enter_context(claimed(out, **options))
+            held.check([*outputs, MANIFEST])
+            return held.mode()
 
         mode = hosts.from_first(claim)
         hosts.gather(work.read_files)

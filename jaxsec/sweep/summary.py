@@ -100,5 +100,6 @@ def _report(tally: Tally, store: Store, cells: list[Cell], name: str) -> Report:
         },
         timings={"chunks": tally.seconds},
         notes=[],
+        inputs=store.inputs,
         arrays={"best": tally.best} if tally.best else {},
     )

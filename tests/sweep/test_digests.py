@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import io
 import os
 import subprocess
 import sys
@@ -96,6 +97,8 @@ INPUTS = {
     "helper": lambda n: defined(f"def g(): return {n}\ndef f(): return g()"),
     "class": lambda n: defined(f"class f:\n rate = {n}\n def me(self): return f")(),
     "property": lambda n: defined(f"class f:\n @property\n def rate(self): return {n}"),
+    "buffer": lambda n: defined("def f(): return B.getvalue()", B=io.BytesIO(bytes(n))),
+    "extended": lambda n: defined("def f(): return B.extend(b'a')", B=bytearray(n)),
     "generator": np.random.default_rng,
     "language": lambda n: language.create(
         jax.random.key(0), field_notes(20, n), vocabulary=300, layers=1, width=8
@@ -156,10 +159,13 @@ def test_our_classes_may_move_and_gain_fields():
 @pytest.mark.parametrize(
     ("value", "name"),
     [
-        ({"rows": (row for row in X)}, r"inputs\.rows is a generator"),
-        ([1, threading.Lock()], r"inputs\[1\] is a lock"),
-        ({"model": LogisticRegression(C=object())}, r"inputs\.model\.C is a bare object"),
-        (defined("def f(): return next(ROWS)", ROWS=(row for row in X)), r"\.ROWS is a generator"),
+        ({"rows": (row for row in X)}, r"inputs\.rows is of the type generator"),
+        ([1, threading.Lock()], r"inputs\[1\] is of the type lock"),
+        ({"model": LogisticRegression(C=object())}, r"inputs\.model\.C is of the type object"),
+        (
+            defined("def f(): return next(ROWS)", ROWS=(row for row in X)),
+            r"\.ROWS is of the type generator",
+        ),
     ],
 )
 def test_what_cannot_be_digested_is_refused_by_name(value, name):
