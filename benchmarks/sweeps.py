@@ -58,6 +58,8 @@ def on_single_cores(config, out, count, who):
     seconds = time.perf_counter() - started
     report = json.loads((out / "report.json").read_text())
     quality = {"best Δ": report["metrics"]["highest"]}
-    # The rest is start-up and the table, which a second process does not shorten.
-    quality["seconds in chunks, for each process"] = report["timings"]["chunks"] / count
+    in_chunks = report["timings"]["chunks"] / count
+    quality["seconds in chunks, for each process"] = in_chunks
+    # A second process halves the table's share of these, but not start-up's.
+    quality["seconds in start-up and the table"] = seconds - in_chunks
     return Result("single-core processes", "1,000,000", who, [seconds], quality=quality)

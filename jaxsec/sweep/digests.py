@@ -12,7 +12,7 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ import numpy as np
 
 from jaxsec.errors import InputError
 from jaxsec.sweep import code
+from jaxsec.sweep.definitions import belongs_to_user, library_name, members, with_attributes
 
 Parts = Iterable[tuple[Any, Any]]
 """The children of a value, each with its name or position."""
@@ -31,7 +32,6 @@ _LOCKS = type(threading.Lock()), type(threading.RLock()), threading.local
 # These say where our data came from and how it was read, and change no result.
 _PROVENANCE = ("files", "notes")
 _LINEN_BOOKKEEPING = ("_id", "_state", "_parent_ref")
-_CLASS_BOOKKEEPING = ("_abc_impl", "_value2member_map_", "_field_defaults")
 _MOST_TEXTS = 10_000
 
 
@@ -166,9 +166,11 @@ class Digester:
             shape = value.co_argcount, value.co_kwonlyargcount, value.co_names, value.co_varnames
             return repr(shape).encode() + value.co_code, enumerate(value.co_consts)
         if isinstance(value, type):
-            return _class(value)
+            if (defined := members(value)) is None:
+                return f"{value.__module__.partition('.')[0]} {value.__qualname__}", ()
+            return value.__qualname__, [("__bases__", value.__bases__), *_named(defined)]
         if isinstance(value, types.ModuleType):
-            return value.__name__, self._sources(value.__name__) if _is_users(value) else ()
+            return value.__name__, self._sources(value.__name__) if belongs_to_user(value) else ()
         if isinstance(value, _WRAPPERS):
             return type(value).__name__, [("", value.__wrapped__)]  # type: ignore[union-attr]
         if isinstance(value, types.MethodType):
@@ -177,7 +179,7 @@ class Digester:
             return "property", [("", value.fget)]
         if isinstance(value, functools.cached_property):
             return "property", [("", value.func)]
-        if callable(value) and (name := _library_name(value)):
+        if callable(value) and (name := library_name(value)):
             return name, ()
         return None
 
@@ -190,7 +192,7 @@ class Digester:
         is_users = not code.is_ours(home.get("__name__")) and code.is_users(
             home.get("__file__") or body.co_filename
         )
-        if not is_users and _library_name(function):
+        if not is_users and library_name(function):
             return  # what it closes over was fixed when its library was imported
         cells = zip(body.co_freevars, function.__closure__ or (), strict=True)
         closed_over = {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
@@ -199,8 +201,8 @@ class Digester:
             yield from _named(values.items())
             return
         attributes = {name for part in code.nested(body) for name in part.co_names}
-        for name, value in _with_attributes(values, attributes, set()):
-            if not (_library_name(value) or inspect.ismodule(value)) or _is_users(value):
+        for name, value in with_attributes(values, attributes, set()):
+            if not (library_name(value) or inspect.ismodule(value)) or belongs_to_user(value):
                 self.reached.append(name)
             yield from _named([(name, value)])
         yield from _named((k, v) for k, v in vars(function).items() if not k.startswith("_"))
@@ -256,59 +258,6 @@ def _named(items: Iterable[tuple[Any, Any]]) -> Parts:
     for name, value in items:
         yield "", name.encode(errors="surrogatepass") if type(name) is str else name
         yield name, value
-
-
-def _is_users(thing: Any) -> bool:
-    """Of a module, or of something that a module defines."""
-    name = thing.__name__ if inspect.ismodule(thing) else getattr(thing, "__module__", None)
-    if code.is_ours(name) or str(name).partition(".")[0] in sys.stdlib_module_names:
-        return False
-    module = sys.modules.get(name) if isinstance(name, str) else None
-    places = getattr(module, "__file__", None), *vars(module or object).get("__path__", ())
-    if place := next(filter(None, places), None):
-        return code.is_users(place)
-    # A notebook's code, or a script's that was run without being imported.
-    top = sys.modules.get(str(name).partition(".")[0])
-    return top is None or top is module or _is_users(top)
-
-
-def _library_name(value: Any) -> str | None:
-    """The name under which a library, or jaxsec, offers this very object."""
-    module, name = getattr(value, "__module__", None), getattr(value, "__name__", None)
-    if not isinstance(module, str) or not isinstance(name, str) or _is_users(value):
-        return None
-    if getattr(sys.modules.get(module), name, None) is not value:
-        return None
-    return name if code.is_ours(module) else f"{module}.{name}"
-
-
-def _class(kind: type) -> tuple[str, Parts]:
-    is_immutable = kind.__flags__ & 1 << 8 or not kind.__flags__ & 1 << 9  # written in C
-    if is_immutable or not (_is_users(kind) or _made_by_exec(kind)):
-        return f"{kind.__module__.partition('.')[0]} {kind.__qualname__}", ()
-    members = (
-        (name, member)
-        for name, member in sorted(vars(kind).items())
-        if name not in _CLASS_BOOKKEEPING
-        and (inspect.isfunction(member) or not name.startswith("__"))
-        and not (inspect.isdatadescriptor(member) and not isinstance(member, property))
-    )
-    return kind.__qualname__, [("bases", kind.__bases__), *_named(members)]
-
-
-def _made_by_exec(kind: type) -> bool:
-    return kind.__module__ == "builtins" and any(map(inspect.isfunction, vars(kind).values()))
-
-
-def _with_attributes(
-    values: dict[str, Any], attributes: set[str], seen: set[int]
-) -> Iterator[tuple[str, Any]]:
-    """The values and, of the user's modules among them, the members that the code names."""
-    for name, value in values.items():
-        yield name, value
-        if inspect.ismodule(value) and _is_users(value) and id(value) not in seen:
-            used = {f"{name}.{a}": vars(value)[a] for a in sorted(attributes & vars(value).keys())}
-            yield from _with_attributes(used, attributes, seen | {id(value)})
 
 
 def _defaults(value: Any) -> dict[str, Any] | None:
