@@ -1,10 +1,13 @@
 """What a command's flags say that it will read and write, worked out before any of it is loaded."""
 
 import argparse
+import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from jaxsec.errors import InputError
 
 DATA = ("data", "auxiliary", "training_text", "holdout_text", "canaries")
 _MODELS = ("model", "base", "backbone")
@@ -66,21 +69,40 @@ def is_built_in(data: str) -> bool:
     return data in BUILT_IN
 
 
-def model_folders(command: str, flags: argparse.Namespace) -> Iterator[tuple[str, Path]]:
-    """Each pretrained model's folder, and each adapter's base's. Those on the hub are fetched."""
-    from jaxsec.models import weights
+def pretrained(command: str, flags: argparse.Namespace) -> Iterator[Path | str]:
+    """Each pretrained model, and an adapter's base: its folder, or its commit on the hub."""
+    from jaxsec.models import hub, weights
 
     for name, text in given(flags):
+        if name not in _MODELS or not (command == "leakage" or ("/" in text and ":" not in text)):
+            continue
         revision = getattr(flags, "revision", None) if name == "model" else None
-        is_pretrained = command == "leakage" or ("/" in text and ":" not in text)
-        while name in _MODELS and text and (is_pretrained or Path(text, "config.json").exists()):
-            folder = weights.locate(text, **{"revision": revision} if revision else {})
-            yield text, folder
-            if name != "model" or getattr(flags, "base", None):
-                break
-            adapter = weights.read_optional(folder / "adapter_config.json")
-            name, text = "base", adapter.get("base_model_name_or_path", "")
-            revision = adapter.get("revision")
+        found = {text: (folder := _settings_of(text, revision))}
+        adapter = weights.read_optional(folder / "adapter_config.json")
+        base = adapter.get("base_model_name_or_path")
+        is_replaced = name == "model" and getattr(flags, "base", None)
+        if base and not is_replaced and not weights.has_weights(folder):
+            with contextlib.suppress(InputError):  # the run itself will say if it needs one
+                revision = None if Path(base).is_dir() else adapter.get("revision")
+                found[base] = _settings_of(base, revision)
+        for model, folder in found.items():
+            yield f"{model} at {commit}" if (commit := hub.commit(model, folder)) else folder
+
+
+class _Located(Exception):
+    """Stops a download before the weights, which the run fetches once it has checked the rest."""
+
+
+def _settings_of(model: str, revision: str | None) -> Path:
+    from jaxsec.models import hub
+
+    def stop(folder: Path) -> None:
+        raise _Located(folder)
+
+    try:
+        return hub.locate(model, revision=revision, check=stop)
+    except _Located as located:
+        return located.args[0]
 
 
 def expected_exports(command: str, flags: argparse.Namespace) -> list[str]:

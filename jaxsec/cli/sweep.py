@@ -82,17 +82,14 @@ def _inputs(name: str, options: dict[str, Any], every: list[argparse.Namespace])
                 f"{flag} is {text}, which is neither beside the configuration nor in the working "
                 "directory; check the path."
             )
-    read, revisions = sources.reading(values), set()
-    files = [*read.named, *read.modules]
+    read = sources.reading(values)
     distinct = {(sources.given(f), getattr(f, "revision", None)): f for f in every}.values()
-    for model, folder in (found for f in distinct for found in sources.model_folders(name, f)):
-        if folder.parent.name == "snapshots" and not Path(model).exists():
-            revisions.add(f"{model} at {folder.name}")
-        else:
-            files.append(folder)
+    models = dict.fromkeys(model for flags in distinct for model in sources.pretrained(name, flags))
+    files = [*read.named, *read.modules, *(model for model in models if isinstance(model, Path))]
+    revisions = [model for model in models if isinstance(model, str)]
     beside = [path for path in dict.fromkeys(read.named) if path.is_absolute()]
     settings = {"command": name, "options": options}
-    return Command(settings, list(dict.fromkeys(files)), sorted(revisions), read.texts, beside)
+    return Command(settings, list(dict.fromkeys(files)), revisions, read.texts, beside)
 
 
 def run(flags: argparse.Namespace) -> int:

@@ -80,12 +80,13 @@ def test_a_change_to_data_or_to_a_factory_and_all_behind_it_is_refused(command, 
 
 
 def test_a_new_revision_on_the_hub_is_refused_for_an_adapters_base_too(command, monkeypatch):
-    from jaxsec.models import weights
+    def snapshot_download(name, **_):
+        return f"snapshots/{commits[name]}"
 
     commits = {"org/adapter": "a1", "org/base": "b1"}
     adapter = json.dumps({"base_model_name_or_path": "org/base"})
     write({"like.txt": "1", **{f"snapshots/a{n}/adapter_config.json": adapter for n in (1, 2)}})
-    monkeypatch.setattr(weights, "locate", lambda name, **_: Path("snapshots", commits[name]))
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
     options = "model = 'org/adapter'\nauxiliary = 'like.txt'"
     assert command(options, name="leakage") == command(options, name="leakage") == 0
     for moved in ({"org/adapter": "a2"}, {"org/adapter": "a1", "org/base": "b2"}):
