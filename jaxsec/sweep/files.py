@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import stat
 import sys
 import time
@@ -35,9 +36,14 @@ def digest_file(root: Path) -> str:
 
 
 def named_by(texts: Mapping[str, bool]) -> list[Path]:
-    """The files and model folders that these texts name, and any folder where the value is true."""
-    found = []
+    """The files and model folders that these texts name, and any folder where the value is true.
+
+    A `MODULE:FACTORY` names its file and the user's modules that it imports.
+    """
+    found: list[Path] = []
     for text, may_be_folder in texts.items():
+        if factory := re.fullmatch(r"(.+\.py|[\w.]+):[^\W\d][\w.]*", text):
+            found += filter(code.is_users, code.sources(factory[1])[0])
         for path in map(
             Path, filter(None, (text, text.partition(":")[2], text.rpartition(":")[0]))
         ):

@@ -79,6 +79,17 @@ def test_a_change_to_data_or_to_a_factory_and_all_behind_it_is_refused(command, 
     assert command(options) == 0 and len(command.cells) == 1
 
 
+def test_a_factory_that_a_program_names_is_checked_too():
+    def evaluate(name, n):
+        return made()
+
+    write(FACTORY)
+    sweep.run(evaluate, "nets.small:build", GRID, "out")
+    write({"nets/sizes.py": "WIDTH = 2"})
+    with pytest.raises(InputError, match=r"sizes\.py changed"):
+        sweep.run(evaluate, "nets.small:build", GRID, "out")
+
+
 def test_a_new_revision_on_the_hub_is_refused_for_an_adapters_base_too(command, monkeypatch):
     def snapshot_download(name, **_):
         return f"snapshots/{commits[name]}"
