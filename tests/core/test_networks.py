@@ -30,7 +30,7 @@ CASES = {
     "winograd": (conv(), (2, 8, 8, 16), (3, 3, 16, 17)),
     "winograd, ragged": (conv(), (2, 7, 5, 17), (3, 3, 17, 16)),
     "channels first": (conv(layout=None), (2, 16, 5, 6), (16, 16, 3, 3)),
-    "strided": (conv((2, 3), "VALID"), (2, 9, 11, 3), (3, 2, 3, 4)),
+    "strided": (conv((2, 3), "VALID"), (2, 9, 11, 17), (3, 2, 17, 4)),
     "smaller than the kernel": (conv(), (2, 2, 2, 3), (3, 3, 3, 4)),
     "tiny and spread": (
         conv((2, 1), ((1, 2), (2, 1)), lhs_dilation=(2, 2)),
@@ -45,6 +45,8 @@ CASES = {
     "bands": (conv(), (2, 6, 9, 1), (5, 7, 1, 3)),
     "one band": (conv((1, 2), ((0, 1), (-1, 0))), (2, 6, 5, 2), (2, 2, 2, 3)),
     "strided patches": (conv((2, 2)), (2, 6, 7, 5), (3, 3, 5, 2)),
+    "tiles": (conv((2, 3), ((1, 0), (0, 1))), (2, 6, 7, 3), (2, 3, 3, 4)),
+    "mostly kernel": (conv(layout=None), (1, 128, 4, 4), (256, 128, 3, 3)),
     "pointwise": (conv((2, 1), "VALID"), (2, 5, 4, 3), (1, 1, 3, 4)),
     "depthwise": (conv((2, 1), feature_group_count=3), (2, 8, 5, 3), (3, 2, 1, 3)),
     "pool": (pool((1, 2, 2, 1), (1, 2, 2, 1), "VALID"), (2, 7, 6, 3), (3,)),

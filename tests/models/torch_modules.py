@@ -28,7 +28,9 @@ def mlp():
 def lenet():
     def run(self, x):
         x = functional.max_pool2d(self.first(x).relu_(), 3, 2, 1, ceil_mode=True)
-        x = functional.avg_pool2d(self.second(x), 2, padding=1, count_include_pad=False)
+        x = functional.avg_pool2d(
+            functional.relu6(9 * self.second(x)), 2, padding=1, count_include_pad=False
+        )
         return self.head(functional.adaptive_avg_pool2d(x, (2, 3)).reshape(len(x), -1))
 
     second = nn.Conv2d(4, 6, 3, padding=2, dilation=2, groups=2, padding_mode="reflect")

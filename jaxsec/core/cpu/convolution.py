@@ -19,6 +19,7 @@ from jaxsec.core.cpu.rewriting import rewritten
 _WINOGRAD_CHANNELS = 16  # with fewer, the transforms cost more than they save
 _MOST_PATCHES, _MOST_TAPS = 16, 49
 _FEW_CHANNELS, _FULL_FILTERS, _BAND = 4, 32, 4
+_FEW_PIXELS, _MANY_WEIGHTS = 600, 128 * 256
 _Function = Callable[[jax.Array, jax.Array], jax.Array]
 
 
@@ -35,6 +36,7 @@ class Convolution:
     feature_group_count: int
     batch_group_count: int
     precision: Any
+    filters_first: bool  # whether the kernel is stored as PyTorch stores it
     narrow: bool = False
 
     def narrowed(self) -> "Convolution":
@@ -52,39 +54,61 @@ class Convolution:
         return self._fastest(slot)(*operands).astype(first.dtype)
 
     def _fastest(self, slot: int) -> _Function:
-        (_, height, width, channels), (*window, depth, filters) = (
-            self.input_shape,
-            self.kernel_shape,
-        )
-        contiguous = {*self.rhs_dilation, self.batch_group_count} == {1}
-        dense = contiguous and self.feature_group_count == 1
-        if (
-            dense
-            and (window, self.padding) == ([3, 3], ((1, 1), (1, 1)))
-            and {*self.window_strides, *self.lhs_dilation} == {1}
-            and min(depth, filters) >= _WINOGRAD_CHANNELS
-            and min(height, width) >= 4
-        ):
+        if self._suits_winograd():
             return (winograd.input_gradient, winograd.correlate, winograd.convolve)[slot]
-        # Given an image smaller than the kernel, XLA swaps the two onto a slow path.
-        if dense and (window == [1, 1] or height * width < math.prod(window) <= _MOST_PATCHES):
-            return self._derived(self._by_patches, slot)
-        # XLA's own is fastest only where it has many filters, or channels, to fill its vectors.
-        starved = filters < _FULL_FILTERS or slot == KERNEL or (slot, depth) == (INPUT, 1)
-        if dense and set(self.lhs_dilation) == {1} and math.prod(window) <= _MOST_TAPS:
-            strided = min(self.window_strides) > 1 and math.prod(window) <= _MOST_PATCHES
-            if strided and depth <= _WINOGRAD_CHANNELS:
-                return self._derived(self._by_patches, slot)
-            if depth <= _FEW_CHANNELS and starved:
-                block = max(_BAND // self.window_strides[1], 2)
-                return self._derived(functools.partial(self._by_bands, block), slot)
-        depthwise = contiguous and 1 < self.feature_group_count == channels == filters
-        if depthwise and math.prod(window) <= _MOST_TAPS and slot != INPUT:
-            return self._derived(self._depthwise, slot)
+        if method := self._by_products(slot):
+            return self._derived(method, slot)
+        if self._is_depthwise() and slot != INPUT:
+            convolve = self._derived(self._depthwise, slot)
+            return lambda *operands: _fenced(convolve(*operands))
         if slot == OUTPUT:
             return self._plain
         # Inside a loop XLA tunes only channels-last convolutions, which JAX's gradients are not.
         return rewritten(self._derived(self._plain, slot), _on_cpu)
+
+    def _is_dense(self) -> bool:
+        return {*self.rhs_dilation, self.batch_group_count, self.feature_group_count} == {1}
+
+    def _is_depthwise(self) -> bool:
+        return (
+            {*self.rhs_dilation, self.batch_group_count} == {1}
+            and 1 < self.feature_group_count == self.input_shape[3] == self.kernel_shape[3]
+            and math.prod(self.kernel_shape[:2]) <= _MOST_TAPS
+        )
+
+    def _is_mostly_kernel(self) -> bool:
+        """With few pixels and many weights, even rearranging the kernel costs too much."""
+        pixels = math.prod(self.input_shape[:3]) // math.prod(self.window_strides)
+        return pixels < _FEW_PIXELS and math.prod(self.kernel_shape[2:]) >= _MANY_WEIGHTS
+
+    def _suits_winograd(self) -> bool:
+        return (
+            self._is_dense()
+            and (self.kernel_shape[:2], self.padding) == ((3, 3), ((1, 1), (1, 1)))
+            and {*self.window_strides, *self.lhs_dilation} == {1}
+            and min(self.kernel_shape[2:]) >= _WINOGRAD_CHANNELS
+            and min(self.input_shape[1:3]) >= 4
+            and not self._is_mostly_kernel()
+        )
+
+    def _by_products(self, slot: int) -> _Function | None:
+        """A form that is one matrix product, if that beats XLA's convolution."""
+        if not self._is_dense():
+            return None
+        (tall, wide, depth, filters), spread = self.kernel_shape, set(self.lhs_dilation) != {1}
+        places = tall * wide
+        # Given an image smaller than the kernel, XLA swaps the two onto a slow path.
+        tiny = math.prod(self.input_shape[1:3]) < places
+        narrow = not spread and min(self.window_strides) > 1 and depth <= _WINOGRAD_CHANNELS
+        if places > 1 and (tall, wide) == self.window_strides:
+            return self._by_tiles
+        if places <= _MOST_PATCHES and (places == 1 or tiny or narrow or self._is_mostly_kernel()):
+            return self._by_patches
+        # XLA's own is fastest only where it has many filters, or channels, to fill its vectors.
+        starved = filters < _FULL_FILTERS or slot == KERNEL or (slot, depth) == (INPUT, 1)
+        if starved and not spread and depth <= _FEW_CHANNELS and places <= _MOST_TAPS:
+            return self._by_bands
+        return None
 
     def _derived(self, convolve: _Function, slot: int) -> _Function:
         def input_gradient(kernel: jax.Array, slope: jax.Array) -> jax.Array:
@@ -102,21 +126,34 @@ class Convolution:
         layout = "NHWC", "HWIO", "NHWC"
         return lax.conv_general_dilated(x, kernel, dimension_numbers=layout, **options)
 
-    def _taps(self, x: jax.Array) -> list[jax.Array]:
+    def _padded(self, x: jax.Array) -> jax.Array:
         edges = zip(self.padding, self.lhs_dilation, strict=True)
         spread = [(0, 0, 0), *((low, high, gap - 1) for (low, high), gap in edges), (0, 0, 0)]
-        x = lax.pad(x, jnp.zeros((), x.dtype), spread)
-        return taps(x, (1, *self.kernel_shape[:2], 1), (1, *self.window_strides, 1))
+        return lax.pad(x, jnp.zeros((), x.dtype), spread)
+
+    def _taps(self, x: jax.Array) -> list[jax.Array]:
+        return taps(self._padded(x), (1, *self.kernel_shape[:2], 1), (1, *self.window_strides, 1))
 
     def _by_patches(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
-        patches = jnp.concatenate(self._taps(x), axis=-1)
-        product = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
-        return product.reshape(*patches.shape[:-1], -1)
+        # The patches follow the order in which a large kernel is stored, so that it stays put.
+        if self.filters_first and (self._is_mostly_kernel() or kernel.shape[:2] == (1, 1)):
+            patches, kernel = jnp.stack(self._taps(x), axis=-1), kernel.transpose(3, 2, 0, 1)
+            flat = patches.reshape(-1, kernel[0].size), kernel.reshape(len(kernel), -1)
+            return jnp.einsum("pi,fi->pf", *flat).reshape(*patches.shape[:3], -1)
+        return _product(jnp.concatenate(self._taps(x), axis=-1), kernel)
 
-    def _by_bands(self, block: int, x: jax.Array, kernel: jax.Array) -> jax.Array:
-        """A row's next `block` outputs in one product, which is wide however few the channels."""
+    def _by_tiles(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
+        """Windows that do not overlap, as in a vision transformer's first layer."""
+        x, (tall, wide) = self._padded(x), self.window_strides
+        rows, columns = x.shape[1] // tall, x.shape[2] // wide
+        tiles = x[:, : rows * tall, : columns * wide].reshape(len(x), rows, tall, columns, -1)
+        return _product(tiles.swapaxes(2, 3).reshape(len(x), rows, columns, -1), kernel)
+
+    def _by_bands(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
+        """Several outputs of a row in one product, which is wide however few the channels."""
         (rows, _, width, channels), (tall, wide, _, filters) = self.input_shape, self.kernel_shape
         (down, across), (left, right) = self.window_strides, self.padding[1]
+        block = max(_BAND // across, 2)
         columns = (left + width + right - wide) // across + 1
         blocks, step, span = -(-columns // block), block * across, (block - 1) * across + wide
         reach = -(-span // step) if blocks > 1 else 1
@@ -140,7 +177,18 @@ class Convolution:
         return functools.reduce(jnp.add, map(jnp.multiply, self._taps(x), weights))
 
 
-_OPTIONS = [field.name for field in dataclasses.fields(Convolution)][2:-1]
+def _fenced(x: jax.Array) -> jax.Array:
+    """`x`, through a step that keeps a later sum from claiming, and storing, each of its taps."""
+    digits = jnp.finfo(x.dtype)
+    return lax.reduce_precision(x, digits.nexp, digits.nmant)
+
+
+def _product(patches: jax.Array, kernel: jax.Array) -> jax.Array:
+    product = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
+    return product.reshape(*patches.shape[:-1], -1)
+
+
+_OPTIONS = [field.name for field in dataclasses.fields(Convolution)][2:-2]
 
 
 def convolve(x: jax.Array, kernel: jax.Array, options: dict[str, Any]) -> jax.Array:
@@ -162,5 +210,6 @@ def _channels_last(
     (x_batch, x_channel, *x_space), (k_out, k_in, *k_space), out = options["dimension_numbers"]
     x = jnp.transpose(x, (x_batch, *x_space, x_channel))
     kernel = jnp.transpose(kernel, (*k_space, k_in, k_out))
-    product = Convolution(x.shape, kernel.shape, **{name: options[name] for name in _OPTIONS})
+    geometry = {name: options[name] for name in _OPTIONS}
+    product = Convolution(x.shape, kernel.shape, **geometry, filters_first=k_out == 0)
     return run(product, x, kernel).transpose(np.argsort([out[0], *out[2:], out[1]]))

@@ -128,6 +128,9 @@ class Graph:
             if set(stored) == {rank}:
                 aligned = (_channels_last(arg, rank) for arg in args)
                 return _ChannelsLast(operations.POINTWISE[name](*aligned, **kwargs))
+        if name == "constant_pad_nd" and stored and len(args[1]) <= 2 * (stored[0] - 2):
+            edges = 0, 0, *args[1]  # they run from the last axis
+            return _ChannelsLast(_PLAIN[name](args[0].stored, edges, *args[2:], **kwargs))
         if name in layers.CHANNELS_LAST or name in layers.RESAMPLING:
             layer = layers.CHANNELS_LAST.get(name) or functools.partial(layers.resampled, target)
             return _by_channel(name, layer, args[0], _plain(args[1:]), kwargs)

@@ -33,6 +33,15 @@ def _gelu(x: Array, approximate: str = "none") -> Array:
     return jax.nn.gelu(x) if approximate == "tanh" else x * (0.5 + 0.5 * lax.erf(x * 0.5**0.5))
 
 
+@jax.custom_jvp
+def _hardtanh(x: Array, low: float, high: float) -> Array:
+    return jnp.minimum(jnp.maximum(x, low), high)
+
+
+# A product, because XLA turns a choice next to a depthwise convolution into a branch.
+_hardtanh.defjvps(lambda slope, _, x, low, high: slope * ((x > low) & (x < high)), None, None)
+
+
 def _power(x: Array, exponent: Any) -> Array:
     return x ** (int(exponent) if isinstance(exponent, float) and exponent % 1 == 0 else exponent)
 
@@ -70,7 +79,7 @@ POINTWISE: Table = {
     "gelu": _gelu,
     "hardsigmoid": jax.nn.hard_sigmoid,
     "hardswish": jax.nn.hard_swish,
-    "hardtanh": lambda x, low=-1, high=1: jnp.where(x <= low, low, jnp.where(x >= high, high, x)),
+    "hardtanh": lambda x, low=-1, high=1: _hardtanh(x, low, high),
     "leaky_relu": lambda x, slope=0.01: jnp.where(x > 0, x, slope * x),
     "pow": _power,
     "rsqrt": lax.rsqrt,
