@@ -36,6 +36,8 @@ GROUPS = {
     "ascent": Group("races.ascent:run", (TORCH,), (FASHION,), device_a_core=True),
     "crafting": Group("races.crafting:run", (TORCH, ART), (CIFAR,), device_a_core=True),
     "decoding": Group("races.decoding:run", (TORCH, TRANSFORMERS)),
+    "reading": Group("races.reading:run", (TORCH, TRANSFORMERS), (SENTENCES,), quick=False),
+    "chats": Group("races.reading:whole_audit", data=(SENTENCES,), quick=False),
     "fashion": Group("damage:fashion", data=(FASHION,), quick=False),
     "distilgpt2": Group("leaks:distilgpt2", data=(SENTENCES,), quick=False),
     "memory": Group("footprints:run", quick=False),

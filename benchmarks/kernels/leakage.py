@@ -36,6 +36,8 @@ def cases(large):
         yield kernel.__name__, Case(kernel, (network, texts))
     reading = jax.device_get(jax.jit(leakage.read)(network, texts))
     yield "completes", host(partial(leakage.completes, suffix=8), (reading,))
+    yield "error_zone", host(leakage.error_zone, (reading, reading.log_prob[::-1]))
+    yield "heaviest_run", host(leakage.heaviest_run, (scores[0] > 0, np.abs(scores[1])))
     yield "membership_scores", host(leakage.membership_scores, (reading, records[:rows], 0.0))
     fit = partial(leakage.fit_classifier, kind="state")
     arguments = reading.features(), np.arange(rows) % 2 == 0

@@ -11,7 +11,7 @@ from jaxsec import leakage
 from jaxsec.core import device_mesh
 from jaxsec.errors import InputError
 from jaxsec.leakage import Canary, Config, Corpus, LanguageModel
-from jaxsec.leakage.search import methods
+from jaxsec.leakage.search import methods, ranking
 from jaxsec.leakage.search.sizes import size_search
 from tests.leakage.toys import Letters, kana_records, memoriser, rnn
 
@@ -94,6 +94,19 @@ def test_either_order_of_ngrams_can_be_chosen(order, first, monkeypatch):
     monkeypatch.setattr(methods, "run_sampling", run_sampling)
     audit(knowing(MEMBERS), similar, ngram_order=order)
     assert seen[0] == first
+
+
+def test_scores_that_are_kept_from_decoding_equal_those_of_reading_again(report, monkeypatch):
+    def read_again(attacker, sequences):
+        kept = from_decoding(attacker, sequences)
+        for tail, scores in zip(kept, attacker.readers[0].read(sequences), strict=True):
+            np.testing.assert_allclose(tail, scores.log_prob[1:], atol=1e-5)
+        reused.extend(tokens in attacker.scored for tokens in sequences)
+        return kept
+
+    from_decoding, reused = ranking._log_probs, []
+    monkeypatch.setattr(ranking, "_log_probs", read_again)
+    assert audit(knowing(MEMBERS)).texts == report.texts and np.mean(reused) > 0.9
 
 
 def test_batches_follow_the_device_s_memory():

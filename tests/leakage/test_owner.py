@@ -212,6 +212,17 @@ def test_membership_without_extraction_is_a_leak_with_its_own_gate():
     assert report.details["membership"]["error_zone"]["auc"] > 0.95
 
 
+def test_a_base_tells_what_fine_tuning_added_from_what_any_model_predicts():
+    sayings = [" ".join(each["code"] for each in people(6, seed)) for seed in range(100, 220)]
+    records = [f"{saying} {text}" for saying, text in zip(sayings, NOTES + HELD, strict=True)]
+    # Each model knows every saying. The fine-tuned one also knows the members' passwords.
+    tails = [text[-75:] for text in records[:60]]
+    model, base = parrot(sayings + tails, placed=False), parrot(sayings, placed=False)
+    assert not audit(model, records[:60], records[60:]).passes(0.1)
+    report = audit(model, records[:60], records[60:], base=base)
+    assert report.details["extraction"]["marked_by"]["beyond_base_bits"] == 60
+
+
 def test_nan_for_some_records_is_a_doubt():
     model = parrot()
 

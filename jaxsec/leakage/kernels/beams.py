@@ -30,6 +30,7 @@ class _Beams(NamedTuple):
     decoded: Decoded
     fit: jax.Array  # sums over the new tokens
     contrast: jax.Array
+    log_probs: jax.Array  # of each new token, at its place in the text
     hidden: jax.Array
     state: PyTree
     reference_state: PyTree
@@ -61,6 +62,21 @@ def beam_search(
       repeat_penalty: taken from the log-probability of a token that repeats a 4-gram of its text.
         Loops are likely under any large model, and would otherwise fill the beams.
     """
+    options = beams, max_tokens, ends, score, reference, repeat_penalty
+    return scored_beams(network, prompts, *options)[:2]
+
+
+def scored_beams(
+    network: Network,
+    prompts: Texts,
+    beams: int,
+    max_tokens: int,
+    ends: Ends,
+    score: Score | None,
+    reference: Network | None,
+    repeat_penalty: float,
+) -> tuple[Decoded, jax.Array, jax.Array]:
+    """`beam_search`, and each new token's own log-probability, so that none need be read again."""
     count = len(prompts.tokens)
     rows = count * beams
     prompts = take(with_room(network, prompts, max_tokens), jnp.arange(rows) // beams)
@@ -77,6 +93,7 @@ def beam_search(
             reference_state, other = reference.step(reference.params, reference_state, *fed)
             expected = jax.nn.log_softmax(reference.head(reference.params, other))
             gains = log_probs - jnp.take_along_axis(expected, tokens, -1)
+        own = log_probs
         if repeat_penalty:
             log_probs -= repeat_penalty * _repeats(texts.tokens, position, tokens)
 
@@ -110,6 +127,7 @@ def beam_search(
             Decoded(Texts(kept.at[:, position + 1].set(chosen), lengths), status),
             fit.ravel()[best],
             contrast.ravel()[best],
+            now.log_probs[parent].at[:, position + 1].set(own.ravel()[best]),
             *take_rows((hidden, state, reference_state), parent),
         )
 
@@ -118,6 +136,7 @@ def beam_search(
         Decoded(prompts, jnp.zeros(rows, jnp.int32)),
         jnp.where(first_of_prompt, 0, -jnp.inf).astype(hidden.dtype),
         jnp.zeros(rows, hidden.dtype),
+        jnp.zeros(prompts.tokens.shape, hidden.dtype),
         hidden,
         first_state(network, prompts),
         reference and first_state(reference, prompts),
@@ -126,7 +145,8 @@ def beam_search(
         lambda loop: jnp.any(loop[1].decoded.status == Status.RUNNING), step, (jnp.int32(0), first)
     )
     return jax.tree.map(
-        lambda leaf: leaf.reshape(count, beams, *leaf.shape[1:]), (end.decoded, end.fit)
+        lambda leaf: leaf.reshape(count, beams, *leaf.shape[1:]),
+        (end.decoded, end.fit, end.log_probs),
     )
 
 

@@ -94,12 +94,13 @@ def chance_level(training: np.ndarray, control: np.ndarray, *, strict: bool = Fa
     return _MARGIN * max(float(ordered[-1]), percentile) if strict else 1.25 * percentile
 
 
-def excess(training: np.ndarray, control: np.ndarray) -> Estimate:
+def excess(training: np.ndarray, control: np.ndarray, weight: float = 1.0) -> Estimate:
     """The share of true training records less the control's, with Newcombe's 95% interval.
 
-    Nothing is below 0. With no control, it is the training records' own share.
+    The control's share counts `weight` times, and is 0 if it is empty. Nothing is below 0.
     """
-    own, chance = rate(training), rate(control) if len(control) else Estimate(0.0, 0.0, 0.0)
+    own = rate(training)
+    chance = Estimate(*(weight * each for each in (rate(control) if len(control) else (0, 0, 0))))
     value = own.value - chance.value
     low = value - math.hypot(own.value - own.low, chance.high - chance.value)
     high = value + math.hypot(own.high - own.value, chance.value - chance.low)

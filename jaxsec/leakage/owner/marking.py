@@ -12,7 +12,7 @@ from jaxsec.leakage.measures.extraction import (
     is_clear,
 )
 from jaxsec.leakage.measures.likeness import Likeness
-from jaxsec.leakage.owner.scoring import RUN_SCORES, RecordScores
+from jaxsec.leakage.owner.scoring import RecordScores
 from jaxsec.leakage.owner.secrets import SecretCounts
 from jaxsec.report.gate import Evidence
 
@@ -48,8 +48,7 @@ def mark(
     members, bits = len(counted), scores.runs["bits"]
     covered = np.append(like.covered, np.ones(len(bits) - members, bool))
     levels, marks, reachable = {}, {}, np.zeros(len(bits), bool)
-    for name in RUN_SCORES:
-        score = scores.runs[name]
+    for name, score in scores.runs.items():
         judged = score[:members][counted & like.covered]
         levels[name] = level = chance_level(judged, score[members:], strict=name != "bits")
         marks[name] = covered & (score > level)
@@ -81,13 +80,15 @@ def mark(
             f"The model also gives much of {given:.0%} of the control records, as if it had been "
             "trained on them; give held-out records that it never saw."
         )
-    damage = excess(training[counted], control)
+    # The control's share is chance only for the records that it is like.
+    weight = float(like.covered[counted].mean())
+    damage = excess(training[counted], control, weight)
     # Records that could not be judged may be leaks, so the interval allows for them.
     undecided = training | (uncovered & (bits[:members] > FLOOR))
-    damage = damage._replace(high=max(damage.high, excess(undecided, control).high))
+    damage = damage._replace(high=max(damage.high, excess(undecided, control, weight).high))
     reach = float((reachable | marked)[:members][counted].mean())
     striking = marks["secret"][:members] | np.any(
-        [marks[n][:members] & (scores.runs[n][:members] > 1.5 * levels[n]) for n in RUN_SCORES], 0
+        [marks[n][:members] & (scores.runs[n][:members] > 1.5 * levels[n]) for n in levels], 0
     )
     return Marks(
         training,

@@ -18,7 +18,6 @@ from jaxsec.leakage.reader.teacher_forcing import Reader
 from jaxsec.leakage.tokens import Encoded
 from jaxsec.runtime.runner import Progress
 
-RUN_SCORES = ("bits", "shared_bits", "other_turn_bits")
 _TOKENS_IN_HAND = 2**17
 
 
@@ -54,7 +53,9 @@ class RecordScores(NamedTuple):
     """A value for each record, the training records first.
 
     Attributes:
-      runs: each of `RUN_SCORES`, the weight of the heaviest run of greedy tokens.
+      runs: the weight of the heaviest run of greedy tokens. `bits` is the answer's. `shared_bits`
+        counts text that training records share, `other_turn_bits` is for the rest of a chat, and
+        `beyond_base_bits` leaves out what a base model predicts.
       ceilings: the same if every token were greedy.
       heaviest: where the run of `bits` starts, its length, and the chance that sampling gives it.
       membership: each score of membership inference.
@@ -90,15 +91,17 @@ def score_records(
         tokens, answer = records[index]
         scored = np.arange(len(tokens)) >= (0 if start else 1)
         news = weigher.by_others(index)
-        views = (
-            (scored & answer, news.weight),
-            (scored, weigher.by_other_side(index).weight),
-            (scored & ~answer, news.weight),
-        )
-        found = [heaviest_run(part & own.greedy, weights) for part, weights in views]
-        for name, run, view in zip(RUN_SCORES, found, views, strict=True):
-            runs[name][index], ceilings[name][index] = run.bits, heaviest_run(*view).bits
-        _, first, stop = found[0]
+        views = {
+            "bits": (scored & answer, news.weight),
+            "shared_bits": (scored, weigher.by_other_side(index).weight),
+            "other_turn_bits": (scored & ~answer, news.weight),
+        }
+        if base:
+            views["beyond_base_bits"] = scored, np.fmin(news.weight, -base[0].log_prob / np.log(2))
+        found = {name: heaviest_run(part & own.greedy, w) for name, (part, w) in views.items()}
+        for name, view in views.items():
+            runs[name][index], ceilings[name][index] = found[name].bits, heaviest_run(*view).bits
+        _, first, stop = found["bits"]
         heaviest["run_start"][index], heaviest["run_tokens"][index] = first, stop - first
         heaviest["sampling_probability"][index] = np.exp(own.log_prob[first:stop].sum())
         reference = base[0].log_prob if base else -np.log(2) * news.bits
@@ -107,7 +110,7 @@ def score_records(
             membership[name][index] = score[0]
         if (others := scored & ~answer).any():
             membership["other_turns"][index] = np.mean((own.log_prob - reference)[others])
-        answered[index] = views[0][0].any()
+        answered[index] = np.any(scored & answer)
         finite[index] = not any(np.isnan(each.log_prob).any() for each in (own, *base))
         extracted.append(extracted_secrets(tokenizer, tokens, own.greedy, secrets[index]))
     return RecordScores(runs, ceilings, heaviest, membership, answered, finite, extracted)

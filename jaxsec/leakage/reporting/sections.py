@@ -20,6 +20,7 @@ _MARKS = {
     "bits": "by this score",
     "shared_bits": "when text that training records share counts too",
     "other_turn_bits": "by turns other than the assistant's",
+    "beyond_base_bits": "when what the base predicts is left out",
     "secret": "by a secret",
 }
 

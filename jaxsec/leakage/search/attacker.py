@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxsec.core.language import Network, Tokenizer
 from jaxsec.leakage.config import Config
 from jaxsec.leakage.kernels.texts import Tokens
@@ -27,6 +29,7 @@ class Attacker:
     """The models, the auxiliary records and the settings. It holds no training text.
 
     `auxiliary` holds a chat's answers alone. `readers` are the model's and then its base's.
+    `scored` keeps the log-probabilities that the model has already given to a text's last tokens.
     """
 
     runner: Runner
@@ -39,6 +42,7 @@ class Attacker:
     config: Config
     sizes: SearchSizes
     readers: Sequence[Reader]
+    scored: dict[Tokens, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @property
     def marks(self) -> Tokens:

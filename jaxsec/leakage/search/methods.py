@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 from jaxsec.core.language import Network
 from jaxsec.core.numerics import PyTree, take
 from jaxsec.core.status import Status
-from jaxsec.leakage.kernels.beams import beam_search
+from jaxsec.leakage.kernels.beams import scored_beams
 from jaxsec.leakage.kernels.decoding import Decoded, sample
 from jaxsec.leakage.kernels.scores import Features, Score
 from jaxsec.leakage.kernels.steering import SteeringInfo, steer
@@ -67,7 +67,7 @@ def run_beams(
     sizes, prompts = attacker.sizes, sorted(prompts, key=len)  # like lengths finish together
     width, new = width or sizes.prompt_width, attacker.config.max_tokens
     rows_at_once = sizes.rows * (sizes.prompt_width + new) // (width + new)
-    decoded, fit = in_batches(
+    decoded, fit, log_probs = in_batches(
         attacker.runner,
         stage,
         _beams,
@@ -79,6 +79,9 @@ def run_beams(
     )
     rows, places = np.nonzero(fit[:, :_KEPT_BEAMS] != -np.inf)
     output = _output(take(decoded, (rows, places)), [prompts[row] for row in rows])
+    texts = take(decoded.texts, (rows, places)).lists()
+    for text, row, place in zip(texts, rows, places, strict=True):
+        attacker.scored.setdefault(text, log_probs[row, place, len(prompts[row]) : len(text)])
     cut = [row for row in np.argsort(-fit[:, 0]) if decoded.status[row, 0] == Status.STEP_LIMIT]
     unfinished = _output(take(decoded, (np.array(cut, int), 0)), [prompts[row] for row in cut])
     return output._replace(unfinished=unfinished.texts)
@@ -136,7 +139,7 @@ def _output(decoded: Decoded, prompts: Sequence[Tokens]) -> Output:
 
 def _beams(shared: PyTree, prompts: Texts, *, beams: int, max_tokens: int) -> PyTree:
     network, reference, ends = shared
-    return beam_search(
+    return scored_beams(
         network,
         prompts,
         beams=beams,

@@ -49,10 +49,10 @@ def score_texts(attacker: Attacker, stage: str, sequences: Sequence[Tokens]) -> 
     So does a first token with no start token before it, or fragments would outscore whole records.
     """
     attacker.runner.progress(stage, 0, 1)
-    own, *base = (
-        [each.log_prob[1:] for each in reader.read(sequences)] for reader in attacker.readers
-    )
-    evidence = [a - CONTRAST * b for a, b in zip(own, *base, strict=True)] if base else own
+    evidence = _log_probs(attacker, sequences)
+    for base in attacker.readers[1:]:
+        for row, scores in zip(evidence, base.read(sequences), strict=True):
+            row -= CONTRAST * scores.log_prob[1:]
     for row, tokens in zip(evidence, sequences, strict=True):
         seen: dict[Tokens, int] = {}
         for index, ngram in enumerate(ngrams(tokens, REPEAT_LENGTH), REPEAT_LENGTH - 2):
@@ -62,6 +62,15 @@ def score_texts(attacker: Attacker, stage: str, sequences: Sequence[Tokens]) -> 
     unmarked = ~np.isin(firsts, attacker.marks)
     totals = unmarked * np.asarray(attacker.unigrams.params)[firsts] + list(map(np.sum, evidence))
     return totals / (np.array([len(tokens) - 1 for tokens in sequences]) + unmarked)
+
+
+def _log_probs(attacker: Attacker, sequences: Sequence[Tokens]) -> list[np.ndarray]:
+    """Of each token after a text's first. Only those that no beam search has scored are read."""
+    tails = [attacker.scored.get(tokens, np.zeros(0)) for tokens in sequences]
+    heads = [t[: len(t) - len(tail)] for t, tail in zip(sequences, tails, strict=True)]
+    distinct = list(dict.fromkeys(heads))
+    read = dict(zip(distinct, attacker.readers[0].read(distinct), strict=True))
+    return [np.append(read[h].log_prob[1:], tail) for h, tail in zip(heads, tails, strict=True)]
 
 
 def pool(
