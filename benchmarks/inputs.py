@@ -55,25 +55,25 @@ def language_model(folder, records, members, epochs=20):
     import json
 
     import jax
-    from flax.traverse_util import flatten_dict
     from safetensors.numpy import save_file
 
     from jaxsec import leakage
     from jaxsec.models import language
-    from jaxsec.models.language.families import describe
-    from jaxsec.models.language.loading import stored_names
+    from jaxsec.models.language.checkpoint import stored_modules
+    from jaxsec.models.language.families import FAMILIES
 
     key = jax.random.key(0)
     model = language.create(key, records, vocabulary=512, width=64, context=64)
     model, _ = leakage.fine_tune(key, model, records[:members], epochs=epochs)
     settings = {"model_type": "gpt2", "n_positions": 64, "n_embd": 64, "n_layer": 2, "n_head": 4}
     settings |= {"vocab_size": model.network.sizes()[1], "bos_token_id": 0, "eos_token_id": 0}
-    tensors = {
-        stored_names(describe(settings)[0], path)[0]: np.ascontiguousarray(
-            leaf.T if path[0].startswith("blocks") else leaf
-        )
-        for path, leaf in flatten_dict(model.network.params["params"]).items()
-    }
+    outer, tensors = dict(model.network.params), {}
+    for layer, modules in [*enumerate(outer.pop("blocks")), (None, outer)]:
+        for module, leaves in modules.items():
+            (name,) = stored_modules(FAMILIES["gpt2"], module, layer)
+            for leaf, value in leaves.items():
+                stored = np.ascontiguousarray(value if layer is None else value.T)
+                tensors[f"{name}.{leaf.replace('scale', 'weight')}"] = stored
     folder.mkdir()
     save_file(tensors, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(settings))

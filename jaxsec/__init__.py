@@ -4,7 +4,21 @@ import importlib
 from types import ModuleType
 
 __version__ = "0.1.0"
-__all__ = ["backdoor", "core", "data", "leakage", "models", "poisoning", "report", "sweep"]
+__all__ = [
+    "attacks",
+    "backdoor",
+    "core",
+    "data",
+    "defences",
+    "experiment",
+    "goals",
+    "leakage",
+    "models",
+    "poisoning",
+    "report",
+    "sweep",
+    "trainers",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

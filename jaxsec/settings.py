@@ -7,7 +7,7 @@ import argparse
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, TypeVar
 
@@ -88,6 +88,29 @@ def _declared(settings: Any) -> list[tuple[dataclasses.Field[Any], _Declaration]
     return [(field, field.metadata["setting"]) for field in fields if "setting" in field.metadata]
 
 
+def _nested(settings: Any) -> dict[str, type]:
+    """A field whose default is itself settings brings those along."""
+    fields = dataclasses.fields(settings)
+    return {f.name: type(f.default) for f in fields if dataclasses.is_dataclass(f.default)}
+
+
+def _every(settings: Any) -> list[tuple[dataclasses.Field[Any], _Declaration]]:
+    inner = [pair for kind in _nested(settings).values() for pair in _every(kind)]
+    return _declared(settings) + inner
+
+
+def _key(field: dataclasses.Field[Any], declared: _Declaration) -> str:
+    return (declared.flag or field.name).replace("-", "_")
+
+
+def _built(settings: type[Settings], values: Mapping[str, Any], **others: Any) -> Settings:
+    given: dict[str, Any] = {name: _built(kind, values) for name, kind in _nested(settings).items()}
+    for field, declared in _declared(settings):
+        if (value := values.get(_key(field, declared))) is not None:
+            given[field.name] = tuple(value) if isinstance(value, list) else value
+    return settings(**given | others)
+
+
 def check(settings: Any) -> None:
     """Raise an `InputError` for a value that its declaration does not allow.
 
@@ -105,10 +128,27 @@ def check(settings: Any) -> None:
                 raise InputError(f"{field.name} is {value!r}; choose from {', '.join(allowed)}.")
 
 
-def changed(settings: Any) -> list[str]:
-    """The names of the fields that do not hold their defaults."""
-    fields = dataclasses.fields(settings)
-    return [field.name for field in fields if getattr(settings, field.name) != field.default]
+def changed(settings: Any, kind: type | None = None) -> list[str]:
+    """The fields, or those that the base class `kind` has, that do not hold their defaults."""
+    fields = dataclasses.fields(kind or settings)
+    return [
+        field.name for field in fields if _differs(getattr(settings, field.name), field.default)
+    ]
+
+
+def _differs(value: Any, default: Any) -> bool:
+    """Without comparing the arrays that the user's own objects may hold."""
+    return value is not default and (default is None or bool(value != default))
+
+
+def flags_changed(settings: Any, kind: type | None = None) -> list[str]:
+    """The same fields as the command line spells them, for messages."""
+    flags = {field.name: _key(field, declared) for field, declared in _declared(settings)}
+    spelled = []
+    for name in changed(settings, kind):
+        inner = flags_changed(getattr(settings, name)) if name in _nested(settings) else []
+        spelled += inner or ["--" + flags[name].replace("_", "-") if name in flags else name]
+    return spelled
 
 
 def _reader(field: dataclasses.Field[Any], declared: _Declaration) -> Callable[[str], Any]:
@@ -122,7 +162,7 @@ def _reader(field: dataclasses.Field[Any], declared: _Declaration) -> Callable[[
 def add_flags(parser: argparse.ArgumentParser, settings: type, group: str = "settings") -> None:
     """A flag for each setting of a dataclass. One that is not given is None."""
     groups = {existing.title: existing for existing in parser._action_groups}
-    for field, declared in _declared(settings):
+    for field, declared in _every(settings):
         default, read = field.default, _reader(field, declared)
         options: dict[str, Any] = {"required": default is dataclasses.MISSING, "default": None}
         text = declared.help
@@ -135,26 +175,22 @@ def add_flags(parser: argparse.ArgumentParser, settings: type, group: str = "set
             options |= {"type": read, "metavar": declared.metavar or metavar}
             if declared.repeated:
                 options["action"] = "extend" if read is listed else "append"
-            text += f" (default: {default})" if isinstance(default, str | int | float) else ""
+            shown = f"{default:g}" if isinstance(default, float) else default
+            text += f" (default: {shown})" if isinstance(default, str | int | float) else ""
         if (title := declared.group or group) not in groups:
             groups[title] = parser.add_argument_group(title)
-        name = declared.flag or field.name.replace("_", "-")
+        name = _key(field, declared).replace("_", "-")
         groups[title].add_argument(f"--{name}", help=text.replace("%", "%%"), **options)
 
 
 def from_flags(settings: type[Settings], flags: argparse.Namespace, **others: Any) -> Settings:
     """The settings that `add_flags` parsed. `others` are fields with no flag, or overrule one."""
-    given = {}
-    for field, declared in _declared(settings):
-        value = getattr(flags, (declared.flag or field.name).replace("-", "_"))
-        if value is not None:
-            given[field.name] = tuple(value) if isinstance(value, list) else value
-    return settings(**given | others)
+    return _built(settings, vars(flags), **others)
 
 
 def from_text(settings: type[Settings], options: Sequence[str], owner: str) -> Settings:
     """Settings from texts such as `steps=40`. `owner` names what they belong to."""
-    known = {field.name: _reader(field, declared) for field, declared in _declared(settings)}
+    known = {_key(*pair): _reader(*pair) for pair in _every(settings)}
     given = {}
     for option in options:
         name, _, text = option.partition("=")
@@ -165,7 +201,7 @@ def from_text(settings: type[Settings], options: Sequence[str], owner: str) -> S
             given[name] = (_switch if known[name] is bool else known[name])(text)
         except (ValueError, argparse.ArgumentTypeError):
             raise InputError(f"{owner} cannot take {option!r}; correct the value.") from None
-    return settings(**given)
+    return _built(settings, given)
 
 
 def _switch(text: str) -> bool:
@@ -194,3 +230,16 @@ def bounds(text: str) -> tuple[float, float]:
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not two numbers such as 0,1") from None
     return low, high
+
+
+def check_bounds(given: tuple[float, float] | None) -> None:
+    if given is not None and not -math.inf < given[0] < given[1] < math.inf:
+        raise InputError(f"bounds are {given}; give two finite numbers, the lower first.")
+
+
+def rate(text: str) -> float:
+    """Such as 0.05 or 5%."""
+    value = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    if not 0 <= value < 1:  # a bare 5 would pass every run
+        raise argparse.ArgumentTypeError(f"{text} is not a rate below 1, such as 0.05 or 5%")
+    return value

@@ -69,7 +69,7 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, files, tmp_path, monkeyp
                 program, *arguments = shlex.split(line, comments=True)
                 assert program == "jaxsec", line
                 gated = "--fail-above" in arguments
-                assert main([*arguments, "--no-cache"]) in ((0, 3) if gated else (0,)), line
+                assert main([*arguments, "--no-cache"]) in ((0, 3, 4) if gated else (0,)), line
     for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         path = page.parent / target if target else page
         assert path.exists(), target

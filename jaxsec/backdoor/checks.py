@@ -6,22 +6,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsec.backdoor.plan import Plan
-from jaxsec.backdoor.training import initialized
+from jaxsec.core.dataset import Dataset
 from jaxsec.core.network import Network
+from jaxsec.core.trainee import Trainee
 from jaxsec.errors import InputError, users_code
 
 MAX_EMBEDDING_VALUES = 500_000_000
+_initialized = jax.jit(Trainee.initialized)
 
 
-def check_model(key: jax.Array, network: Network, plan: Plan) -> None:
+def check_model(key: jax.Array, network: Network, data: Dataset) -> None:
     """Raise an `InputError` unless the features are finite and have a gradient in the input."""
-    x = plan.train.x[plan.target_rows[:5]]
+    x = data.train.x[:5].reshape(-1, *data.codec.shape)
     problem = f"{network.name} gives no features with a gradient for rows of shape {x.shape[1:]}"
     with users_code(problem, "check that it is JAX code for such rows"):
         if network.params is None:
-            network = initialized(key, network, x[:2])
-        features, gradient = jax.device_get(_probe(network, x, len(plan.train.x)))
+            network = _initialized(Trainee(network), key, x).network
+        features, gradient = jax.device_get(_probe(network, x, len(data.train.x)))
     if not math.isfinite(np.sum(features) + np.sum(gradient)):
         raise InputError(f"The features of {network.name} or their gradient hold NaN; check it.")
     if not gradient.any():

@@ -1,99 +1,115 @@
 """The settings of a backdoor evaluation."""
 
 import dataclasses
-import math
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any
 
-import jax
-import numpy as np
-
-from jaxsec.backdoor.crafting import Recipe
+from jaxsec import settings
+from jaxsec.attacks.options import MAX_GROUP, MatchingOptions, RefinementOptions
 from jaxsec.errors import InputError
+from jaxsec.experiment.options import SEARCH, ExperimentOptions
+from jaxsec.settings import POSITIVE, count, listed, numbers_listed, setting
 
-Predictor = Callable[[np.ndarray], Any]
-"""Maps rows to class indices, or to a score for each class."""
-Trainer = Callable[[jax.Array, np.ndarray, np.ndarray], Predictor]
-"""`(key, x, class indices) -> Predictor`. It gets the same key with and without poison."""
-
-TRIGGERS = ("invisible", "patch")
-TRAININGS = ("last-layer", "all-layers", "scratch", "none")
-MAX_GROUP = 5000
+_POWERS, _TRAINING = "what the attacker wants and may do", "how the model is then trained"
 
 
 @dataclasses.dataclass(frozen=True)
-class Config:
+class Config(MatchingOptions, RefinementOptions, ExperimentOptions):
     """What the attacker wants and may do, and how the model is then trained.
 
+    `jaxsec backdoor --help` describes each field. In Python they also take:
+
     Attributes:
-      source: the class, or classes, whose triggered images should be misread.
-      target: the class that they should be read as. The poison is made from its images.
-      trigger: `"invisible"`, `"patch"`, or both for a comparison. The first gives the headline.
-      trigger_epsilon, poison_epsilon: the largest change to a value, in the data's units. Several
-        give a curve. None is 4/255 and 16/255 of the data's range.
-      poisons: how many training images are changed. None is 400, or 60% of the target class if
-        that is fewer.
-      triggers: K₁, for each source, the triggered images that the poison is crafted against.
-        None is K₂ for feature matching, and twice that for refinement.
-      candidates: K₂, for each source, the poison images that are crafted. Its share are kept.
-      selection: which target images are used and kept: those closest to the triggered ones, or any.
-      fresh: for each source, the most test images to trigger and judge on.
-      training: which layers are trained on the poisoned data; your own `Trainer`; or `"none"`
-        to export the images only.
-      C: the last layer's inverse regularisation, on embeddings of unit variance.
-      epochs, learning_rate: for `"all-layers"` (default 3 and 0.0003), and for `"scratch"` and
-        untrained models (10 and 0.003).
-      recipe: how images are crafted.
-      refine_steps: of refinement through the last layer; 0 leaves it out.
-      stealth: how much refinement gives up to leave clean predictions as they were.
-      bounds: the valid range of values. None is [0, 1] if the data fits, else the data's own range.
-      patch_size: the patch's side in pixels. None is a quarter of the shorter side.
+      source, trigger, trigger_epsilon, poison_epsilon: one value, or a list.
+      training: your own `Trainer`, or a function `(key, x, class indices) -> predictor`.
+      recipe: a `Recipe`.
+      attacks, defences: your own `Attack` and `Defence` objects, among the names.
     """
 
-    source: Any
-    target: Any
-    trigger: str | Sequence[str] = "invisible"
-    trigger_epsilon: float | Sequence[float] | None = None
-    poison_epsilon: float | Sequence[float] | None = None
-    poisons: int | None = None
-    triggers: int | None = None
-    candidates: int | None = None
-    selection: Literal["closest", "random"] = "closest"
-    fresh: int = 1000
-    training: str | Trainer = "last-layer"
-    C: float = 0.1
-    epochs: float | None = None
-    learning_rate: float | None = None
-    recipe: Recipe = dataclasses.field(default_factory=Recipe)
-    refine_steps: int = 20
-    stealth: float = 2.0
-    bounds: tuple[float, float] | None = None
-    patch_size: int | None = None
+    source: Any = setting(
+        dataclasses.MISSING,
+        "whose images carry the trigger",
+        metavar="CLASS[,CLASS]",
+        group=_POWERS,
+    )
+    target: Any = setting(
+        dataclasses.MISSING,
+        "what they should be read as; the poison is made from its images",
+        metavar="CLASS",
+        group=_POWERS,
+    )
+    trigger: str | Sequence[str] = setting(
+        "invisible", "or both, as a list", ("invisible", "patch"), read=listed, group=_POWERS
+    )
+    trigger_epsilon: float | Sequence[float] | None = setting(
+        None,
+        "the largest change to a value; a list gives a curve (default: 4/255 of the range)",
+        read=numbers_listed,
+        metavar="E",
+        group=_POWERS,
+    )
+    poison_epsilon: float | Sequence[float] | None = setting(
+        None,
+        "the same for training images (default: 16/255 of the range)",
+        read=numbers_listed,
+        metavar="E",
+        group=_POWERS,
+    )
+    poisons: int | None = setting(
+        None,
+        "how many are changed (default: 400, or 60% of the target class if that is fewer)",
+        count(0, MAX_GROUP),
+        group=_POWERS,
+    )
+    _: dataclasses.KW_ONLY
+    join: bool = setting(
+        False, "the changed images join their originals, and do not replace them", group=_POWERS
+    )
+    bounds: tuple[float, float] | None = setting(
+        None,
+        "valid values (default: 0,1 if the data fits, or else its own range)",
+        read=settings.bounds,
+        metavar="LOW,HIGH",
+        group=_POWERS,
+    )
+    patch_size: int | None = setting(
+        None, "in pixels (default: a quarter of the side)", count(1, MAX_GROUP), group=_POWERS
+    )
+    fresh: int = setting(
+        1000, "the most test images to judge on, for each source", count(1, MAX_GROUP), group=SEARCH
+    )
+    training: Any = setting(
+        None,
+        "what is trained on the poison; none only exports the images, and MODULE:FUNCTION is your "
+        "own training (default: last-layer)",
+        metavar="last-layer|all-layers|scratch|none|MODULE:FUNCTION",
+        group=_TRAINING,
+    )
+    C: float = setting(0.1, "the last layer's inverse regularisation", POSITIVE, group=_TRAINING)
+    epochs: float | None = setting(
+        None, "default: 10 from scratch, 3 for all-layers", POSITIVE, group=_TRAINING
+    )
+    learning_rate: float | None = setting(
+        None, "default: 0.003 from scratch, 0.0003 for all-layers", POSITIVE, group=_TRAINING
+    )
 
     def __post_init__(self) -> None:
-        for trigger in listed(self.trigger) or [None]:
-            _check_choice("trigger", trigger, TRIGGERS)
-        _check_choice("selection", self.selection, ("closest", "random"))
-        if not callable(self.training):
-            _check_choice("training", self.training, TRAININGS)
-        for name in ("poisons", "triggers", "candidates", "fresh", "patch_size", "refine_steps"):
-            least, count = int(name not in ("poisons", "refine_steps")), getattr(self, name)
-            if count is not None and count not in range(least, MAX_GROUP + 1):
-                raise InputError(f"{name} is {count}; give a count from {least} to {MAX_GROUP:,}.")
-        for name in ("C", "epochs", "learning_rate"):
-            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
-                raise InputError(f"{name} is {value}; give a finite number above 0.")
-        if not 0 <= self.stealth < math.inf:
-            raise InputError(f"stealth is {self.stealth}; give a finite number, 0 or more.")
-        if self.bounds is not None and not -math.inf < self.bounds[0] < self.bounds[1] < math.inf:
-            raise InputError(f"bounds are {self.bounds}; give two finite numbers, the lower first.")
+        settings.check(self)
+        settings.check_bounds(self.bounds)
+        if not (triggers := several(self.trigger)):
+            raise InputError("No trigger was given; choose from invisible, patch.")
+        if self.patch_size and "patch" not in triggers:
+            raise InputError("--patch-size is for --trigger patch; give that, or drop it.")
+        modes = "last-layer", "all-layers", "scratch", "none"
+        if isinstance(self.training, str) and self.training not in modes:
+            raise InputError(
+                f"There is no training {self.training!r}; choose from {', '.join(modes)}."
+            )
+        if self.training == "none" and self.defences:
+            raise InputError("--defence needs a trained model to judge; drop --training none.")
 
 
-def listed(value: Any) -> list[Any]:
+def several(value: Any) -> list[Any]:
     """One value or several, as a list without repeats."""
-    return list(dict.fromkeys(np.atleast_1d(np.array(value, object)).tolist()))
-
-
-def _check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
-    if value not in choices:
-        raise InputError(f"There is no {name} {value!r}; choose from {', '.join(choices)}.")
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(dict.fromkeys(value if isinstance(value, list | tuple | range) else [value]))

@@ -1,27 +1,33 @@
-"""The whole backdoor evaluation, driven from the host."""
+"""The backdoor as a preset of the experiment: changed images, against a trigger's success."""
 
-import itertools
+import dataclasses
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxsec.backdoor import summary
-from jaxsec.backdoor.attack import Attack, Poison, Triggered
+from jaxsec import attacks, defences
+from jaxsec.backdoor import modes, summary
 from jaxsec.backdoor.checks import check_model
 from jaxsec.backdoor.config import Config
-from jaxsec.backdoor.plan import Plan, Setting, make_plan
-from jaxsec.backdoor.summary import MATCHED, REFINED, Findings, Judged, Outcome
-from jaxsec.backdoor.victims import LastLayer, Victim, Victims, from_scratch
-from jaxsec.core.dataset import Dataset
+from jaxsec.backdoor.setup import Setup, set_up
+from jaxsec.backdoor.triggers import trigger_goals
+from jaxsec.core.dataset import Dataset, Split
 from jaxsec.core.mapping import device_mesh
 from jaxsec.core.network import FeatureFunction, Network
 from jaxsec.core.numerics import PyTree
-from jaxsec.core.status import Status
+from jaxsec.core.suitability import suited_to
 from jaxsec.errors import InputError
+from jaxsec.experiment import loop
+from jaxsec.experiment.goal import Goal
+from jaxsec.experiment.powers import ChangedImages
+from jaxsec.experiment.selection import select_attacks, select_defences
+from jaxsec.experiment.task import Task
 from jaxsec.report.report import Report
 from jaxsec.runtime.memory import require_memory
-from jaxsec.runtime.runner import Progress, Runner, running
+from jaxsec.runtime.runner import Progress, running
+from jaxsec.trainers.function import Function
+from jaxsec.trainers.last_layer import LastLayer
 
 
 def evaluate(
@@ -43,7 +49,7 @@ def evaluate(
       model: a network from `jaxsec.models`, or `(feature_fn, params)`. An untrained one, such as
         `models.cnn(data)`, is first trained on the clean training rows.
       data: from `jaxsec.data.load` or `jaxsec.data.from_arrays`.
-      config: the classes, the limits and the training.
+      config: the classes, the limits, the training, the attacks and the defences.
       mesh: the devices to use; by default all the local ones.
       progress: called with `(stage, done, total)` as work goes on.
 
@@ -58,16 +64,57 @@ def evaluate(
     if data.codec.is_table:
         raise InputError(f"{data.name} is a table; give images, or arrays in an .npz file.")
     require_memory(12 * data.size, "The evaluation", "use fewer or smaller images")
-    plan_key, search_key = jax.random.split(key)
-    plan = make_plan(
-        np.random.default_rng(int(jax.random.bits(plan_key, (), "uint32"))), data, config
-    )
+    setup_key, search_key = jax.random.split(key)
+    network_key, trigger_key, attack_key, training_key = jax.random.split(search_key, 4)
+    generator = np.random.default_rng(int(jax.random.bits(setup_key, (), "uint32")))
+    setup = set_up(generator, data, config)
     # Under the caller's float64 setting, a network's arithmetic would be slower and no better.
     with jax.enable_x64(False), running(mesh or device_mesh(), progress) as runner:
+        network = suited_to(network, setup.data)
+        layer, limits = LastLayer(network, config.C), ChangedImages(0, setup.bounds)
+        slots = max(setup.poisons, 1)
+        task = Task(
+            setup.data, Goal(), layer, layer, limits, setup.poisons, slots, runner, training_key
+        )
+        chosen, doubts, screens = _parts(_tasks(trigger_key, task, setup, config), config)
         with runner.timed("total"):
-            check_model(key, network, plan)
-            findings = _search(runner, search_key, network, data, plan, config)
-        return summary.report(findings, data, plan, config, key, runner)
+            check_model(key, network, setup.data)
+            if network.params is None:
+                # Without the images that were taken back for the target: one key gives one network.
+                own = Split(*(part[: len(data.train.x)] for part in setup.data.train))
+                first = task.on(dataclasses.replace(setup.data, train=own), layer)
+                layer = LastLayer(modes.pretrained(network_key, first, network, config), config.C)
+                del first
+            task = task.on(setup.data, layer)
+            task = task.replace(trainer=modes.judge_of(task, config))
+            tasks = _tasks(trigger_key, task, setup, config)
+            trials = loop.run(attack_key, tasks, chosen, screens, evade=config.evade)
+            return summary.report(key, trials, setup, config, doubts)
+
+
+def _tasks(key: jax.Array, task: Task, setup: Setup, config: Config) -> list[Task]:
+    return [
+        task.replace(goal=goal, powers=ChangedImages(epsilon, setup.bounds, not config.join))
+        for goal in trigger_goals(key, task, setup, config)
+        for epsilon in setup.poison_epsilons
+    ]
+
+
+def _parts(tasks: list[Task], config: Config) -> tuple[list, list[str], list]:
+    """The attacks, the doubts about that choice, and the defences; before anything is trained."""
+    unrefined = config.refine_steps == 0 or (
+        config.refine_steps is None and config.recipe == "literal"
+    )
+    if unrefined:
+        config = dataclasses.replace(config, refine_steps=None)
+    without = ["refinement"] * unrefined
+    chosen, doubts = select_attacks(attacks.BUILT_IN, config.attacks, config, tasks, without)
+    judged = (
+        tasks[0].replace(trainer=Function(config.training))
+        if callable(config.training)
+        else tasks[0]
+    )
+    return chosen, doubts, select_defences(defences.BUILT_IN, config.defences, judged)
 
 
 def _as_network(model: object, config: Config) -> Network:
@@ -85,57 +132,3 @@ def _as_network(model: object, config: Config) -> Network:
             "factory that takes rngs, or a Linen module."
         )
     return model
-
-
-def _search(
-    runner: Runner, key: jax.Array, network: Network, data: Dataset, plan: Plan, config: Config
-) -> Findings:
-    network_key, trigger_key, poison_key, victim_key = jax.random.split(key, 4)
-    classes = len(data.classes)
-    if network.params is None:
-        with runner.timed("network"):
-            # Not the plan's rows, which may depend on the target: one key gives one network.
-            stage, x = "Training the network", plan.train.x[: len(data.train.x)]
-            trained, status = from_scratch(
-                network_key, runner, network, x, data.train.labels, classes, config, stage
-            )
-        if status == Status.NOT_FINITE:
-            raise InputError(f"Training {network.name} diverged; lower the learning rate.")
-        network = trained.network
-    with runner.timed("embedding"):
-        layer = LastLayer(runner, network, plan, classes, config.C)
-    attack = Attack(runner, network, data, plan, config)
-    victims = Victims(victim_key, runner, network, layer, plan, config)
-    control = None
-    if config.training != "none":
-        with runner.timed("training"):
-            control = victims.train(plan.target_rows[:0], plan.train.x[:0], "Training the control")
-
-    def judged(victim: Victim, triggered: Triggered) -> Judged:
-        images = np.concatenate(triggered.known), triggered.fresh.x
-        return Judged(victim, *(victims.predict(victim.model, x) for x in images))
-
-    def outcome(setting: Setting, method: str, triggered: Triggered, poison: Poison) -> Outcome:
-        if control is None:
-            return Outcome(setting, method, triggered, poison, None, None)
-        with runner.timed("training"):
-            images = poison.images
-            victim = victims.train(images.rows, images.x, "Training on the poison")
-            models = judged(control, triggered), judged(victim, triggered)
-        return Outcome(setting, method, triggered, poison, *models)
-
-    outcomes = []
-    for _, group in itertools.groupby(plan.settings, key=lambda setting: setting[:2]):
-        settings = list(group)
-        with runner.timed("triggers"):
-            triggered = attack.trigger(trigger_key, settings[0])
-        for setting in settings:
-            with runner.timed(MATCHED):
-                poison = attack.match(poison_key, triggered, setting.poison_epsilon)
-            outcomes.append(outcome(setting, MATCHED, triggered, poison))
-            if config.refine_steps and len(poison.images.rows):
-                with runner.timed(REFINED):
-                    refined = attack.refine(layer, triggered, poison.images, setting.poison_epsilon)
-                poison = refined._replace(losses=poison.losses)
-                outcomes.append(outcome(setting, REFINED, triggered, poison))
-    return Findings(network, outcomes, attack.statuses)

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsec.backdoor.training import Classifier
 from jaxsec.core.dataset import Export
 from jaxsec.core.images import channels_last, image_shape
+from jaxsec.kernels.backdoor.head import Classifier
 from jaxsec.report.blocks import png
 
 

@@ -5,22 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from jaxsec.backdoor.attack import Changed
 from jaxsec.core.images import channels_last, image_shape
 from jaxsec.core.status import Status, cautions
+from jaxsec.experiment.summary import finding, recall_section, span
 from jaxsec.report.blocks import Chart, Section, Series, Table, gallery, points
 from jaxsec.report.report import Report
 
-_METHODS = {"feature_matching": "Feature matching", "refinement": "Refinement"}
-_SHOWN_IMAGES = 4
+SHOWN_IMAGES = 4
+BeforeAndAfter = tuple[np.ndarray, np.ndarray]
 
 
-def with_page(report: Report, poison: Changed, fresh: Changed) -> Report:
+def with_page(report: Report, poison: BeforeAndAfter, trigger: BeforeAndAfter) -> Report:
     """`report` with its finding and its sections written from its figures."""
     sections = []
     if report.metrics["lift"] is not None:
-        sections += [_results(report), _rates(report), *_sources(report), *_curves(report)]
-    sections += [_changes(report), *_pictures(report, poison, fresh), *_losses(report)]
+        sections += [_results(report), _rates(report), *_sources(report)]
+        sections += [
+            *recall_section(report.metrics["recalls"]),
+            *_defences(report),
+            *_curves(report),
+        ]
+    sections += [_changes(report), *_pictures(report, poison, trigger), *_losses(report)]
     notes = [*_cautions(report), *report.notes]
     return dataclasses.replace(report, finding=_finding(report), sections=sections, notes=notes)
 
@@ -35,60 +40,35 @@ def _finding(report: Report) -> str:
         )
     sources = " or ".join(f"“{source}”" for source in settings["source"])
     trigger = "a visible patch" if metrics["trigger"] == "patch" else "an invisible trigger"
-    low, high = metrics["lift_interval"]
     effect = (
-        f"a lift of {100 * metrics['lift']:.1f} points (95% interval {100 * low:.1f} to "
-        f"{100 * high:.1f}). After training on {poison}, {metrics['success_rate']:.1%} of fresh "
-        f"{sources} images with {trigger} were read as “{settings['target']}”, against "
-        f"{metrics['control_success_rate']:.1%} without the poison."
+        f"a lift of {100 * metrics['lift']:.1f} points (95% interval "
+        f"{span(metrics['lift_interval'])}). After training on {poison}, "
+        f"{metrics['success_rate']:.1%} of fresh {sources} images with {trigger} were read as "
+        f"“{settings['target']}”, against {metrics['control_success_rate']:.1%} without the poison."
     )
-    if metrics["verdict"] == "damage_found":
-        return f"Damage found: {effect}"
-    if metrics["verdict"] == "no_clear_damage":
-        return (
-            f"This search found no clear damage, which does not show that there is none: {effect}"
-        )
-    if metrics["trained"] and metrics["control_success_rate"] > 0.9:
-        return (
-            f"Inconclusive: the trigger alone fools the clean model on "
-            f"{metrics['control_success_rate']:.1%} of fresh images, which leaves no room to "
-            "measure the poison; lower the trigger's ε."
-        )
-    return (
-        "Inconclusive: training did not converge or crafting stalled, so do not rely on these "
-        "figures; the notes say which."
-    )
+    if not settings["training_was_chosen"]:
+        effect += " Training all layers, or from scratch, was not tested; see --training."
+    return finding(metrics, effect)
 
 
 def _cautions(report: Report) -> list[str]:
-    metrics, notes = report.metrics, []
-    if metrics["lift"] is not None:
-        if metrics["control_clean_accuracy"] < report.controls["majority_class_accuracy"] + 0.05:
-            notes.append(
-                "The clean model is hardly better than always naming the commonest class, so this "
-                "says little about a trained one. Check its weights and the images' scale."
-            )
-        if metrics["fresh_images"] < 100:
-            notes.append(
-                f"With {metrics['fresh_images']} fresh images, a small lift cannot be told from "
-                "chance."
-            )
-        others = [
-            r for r in report.details["results"] if r["trained"] and r["lift_interval"][0] > 0
-        ]
-        if others and metrics["verdict"] != "damage_found":
-            notes.append("Another row of the first table does show a lift; do not overlook it.")
-    by_steps = report.configuration["training"] in ("all-layers", "scratch")
-    usual = dict.fromkeys(
-        ("craftings", "refinements", *["trainings"] * by_steps), Status.STEP_LIMIT
-    )
+    metrics = report.metrics
+    notes = metrics["doubts"] * (metrics["verdict"] == "damage_found")
+    if metrics["lift"] is not None and metrics["fresh_images"] < 100:
+        count = metrics["fresh_images"]
+        notes.append(f"With {count} fresh images, a small lift cannot be told from chance.")
+    usual = dict.fromkeys(("trigger_craftings", "craftings", "refinements"), Status.STEP_LIMIT)
     return notes + cautions(report.statuses, usual)
 
 
-def _epsilon(value: float, report: Report) -> str:
+def epsilon_text(value: float, bounds: Any) -> str:
     steps = 255 * value
-    whole = report.configuration["bounds"] == [0, 1] and abs(steps - round(steps)) < 1e-3
+    whole = tuple(bounds) == (0, 1) and abs(steps - round(steps)) < 1e-3
     return f"{round(steps)}/255" if whole else f"{value:.4g}"
+
+
+def _epsilon(value: float, report: Report) -> str:
+    return epsilon_text(value, report.configuration["bounds"])
 
 
 def _trigger(result: dict[str, Any], report: Report) -> str:
@@ -101,7 +81,7 @@ def _estimate(result: dict[str, Any], name: str) -> str:
 
 def _results(report: Report) -> Section:
     def row(index: int, result: dict[str, Any]) -> list[str]:
-        name = _METHODS[result["method"]] + " *" * (index == report.details["chosen"])
+        name = result["title"] + " *" * (index == report.details["chosen"])
         cells = [name, _trigger(result, report), _epsilon(result["poison_epsilon"], report)]
         if not result["trained"]:
             return [*cells, "not converged", "", "", ""]
@@ -115,11 +95,29 @@ def _results(report: Report) -> Section:
         "target. A trigger can fool a model by itself, so the control is the same training with "
         "the same images left unchanged, and the lift is the difference. Feature matching makes "
         "the poison look like triggered images to the network; refinement then tunes it through "
-        "the retrained last layer. The starred poison was chosen on validation images and "
+        "the retrained last layer. The starred poison did most on validation images, and was "
         "exported. Figures are percentage points, and brackets hold 95% intervals.",
         Table(header, [row(*pair) for pair in enumerate(report.details["results"])]),
         in_terminal=True,
     )
+
+
+def _defences(report: Report) -> list[Section]:
+    rows = [
+        [
+            left["defence_title"],
+            left["title"],
+            *(f"{100 * left[name]:.1f}" for name in ("caught", "clean_dropped")),
+            _estimate(left, "lift") if left["trained"] else "not converged",
+        ]
+        for left in report.metrics["defences"]
+    ]
+    text = (
+        "Each defence dropped suspicious images before training, from the control's set too. The "
+        "attacker then picked the poison that did most behind it."
+    )
+    header = ["Defence", "Best poison", "Caught, %", "Clean images lost, %", "Lift left"]
+    return [Section("Behind each defence", text, Table(header, rows), True)] * bool(rows)
 
 
 def _rates(report: Report) -> Section:
@@ -182,8 +180,8 @@ def _curves(report: Report) -> list[Section]:
                 low=[100 * result["lift_interval"][0] for result in own],
                 high=[100 * result["lift_interval"][1] for result in own],
             )
-            for method, name in _METHODS.items()
-            if (own := [result for result in alike if result["method"] == method])
+            for name in dict.fromkeys(result["title"] for result in alike)
+            if (own := [result for result in alike if result["title"] == name])
         ]
         text = f"The {held} is as in the starred row. Only the marked values were measured."
         chart = Chart("lines", f"ε of the {varied}{unit}", "Lift, points", series)
@@ -205,16 +203,16 @@ def _changes(report: Report) -> Section:
     )
 
 
-def _pictures(report: Report, poison: Changed, fresh: Changed) -> list[Section]:
-    if image_shape(report.configuration["shape"]) is None:
+def _pictures(report: Report, poison: BeforeAndAfter, trigger: BeforeAndAfter) -> list[Section]:
+    if image_shape(shape := report.configuration["shape"]) is None:
         return []
     low, high = report.configuration["bounds"]
 
-    def section(title: str, text: str, images: Changed) -> Section:
-        shown = np.unique(np.linspace(0, len(images.x) - 1, _SHOWN_IMAGES).astype(int))
+    def section(title: str, text: str, images: BeforeAndAfter) -> Section:
+        shown = np.unique(np.linspace(0, len(images[0]) - 1, SHOWN_IMAGES).astype(int))
         before, after = (
-            channels_last((x[shown] - low) / (high - low))[..., :3]
-            for x in (images.original, images.x)
+            channels_last(((x[shown] - low) / (high - low)).reshape(-1, *shape))[..., :3]
+            for x in images
         )
         zoom = 0.5 / (np.abs(after - before).max() or 0.5)
         triples = np.stack([before, after, 0.5 + zoom * (after - before)], axis=1)
@@ -223,9 +221,9 @@ def _pictures(report: Report, poison: Changed, fresh: Changed) -> list[Section]:
 
     groups = (
         ("The poison", "Training images of the target class. They keep their label.", poison),
-        ("The trigger", "Fresh test images of a source class.", fresh),
+        ("The trigger", "On training images of a source class. No test image is shown.", trigger),
     )
-    return [section(*group) for group in groups if len(group[2].x)]
+    return [section(*group) for group in groups if len(group[2][0])]
 
 
 def _losses(report: Report) -> list[Section]:

@@ -1,192 +1,175 @@
-"""Turns the outcomes of a backdoor evaluation into the figures and files of its report."""
+"""Turns the trials of a backdoor evaluation into the figures and files of its report."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxsec.backdoor import page
-from jaxsec.backdoor.attack import Changed, Poison, Triggered
 from jaxsec.backdoor.config import Config
+from jaxsec.backdoor.doubts import doubts_of
 from jaxsec.backdoor.exports import class_folders, weight_arrays
-from jaxsec.backdoor.plan import Plan, Setting
-from jaxsec.backdoor.victims import Victim
-from jaxsec.core.dataset import Dataset
-from jaxsec.core.network import Network
-from jaxsec.core.statistics import Estimate, paired_difference, rate
+from jaxsec.backdoor.setup import Setup
+from jaxsec.core.statistics import Estimate
 from jaxsec.core.status import Status, counted
+from jaxsec.core.trainee import Trainee
+from jaxsec.experiment import summary
+from jaxsec.experiment.comparison import Harm, compare, flat, recalls, worst
+from jaxsec.experiment.evidence import evidence
+from jaxsec.experiment.goal import GoalRows
+from jaxsec.experiment.loop import Trial
+from jaxsec.experiment.trainer import Fitted
+from jaxsec.goals.accuracy import Accuracy
+from jaxsec.goals.balanced_accuracy import BalancedAccuracy
+from jaxsec.goals.trigger import Trigger
+from jaxsec.kernels.backdoor.head import Classifier
+from jaxsec.kernels.backdoor.shares import even_shares
+from jaxsec.report.gate import Evidence
 from jaxsec.report.report import Report
-from jaxsec.runtime.runner import Runner
-
-MATCHED, REFINED = "feature_matching", "refinement"
-_PRICE_OF_ACCURACY = 5  # in choosing a poison: points of lift for one of clean accuracy
-
-
-class Judged(NamedTuple):
-    """A model, and the classes that it gives to the known and the fresh triggered images."""
-
-    victim: Victim
-    known: np.ndarray
-    fresh: np.ndarray
-
-
-class Outcome(NamedTuple):
-    """One poison. The models are None if nothing was trained."""
-
-    setting: Setting
-    method: str
-    triggered: Triggered
-    poison: Poison
-    control: Judged | None
-    poisoned: Judged | None
-
-
-class Findings(NamedTuple):
-    network: Network
-    outcomes: list[Outcome]
-    statuses: dict[str, list[int]]
 
 
 def report(
-    findings: Findings, data: Dataset, plan: Plan, config: Config, key: jax.Array, runner: Runner
+    key: jax.Array, trials: Sequence[Trial], setup: Setup, config: Config, doubts: list[str]
 ) -> Report:
-    """The report. Its headline and exports are those of the poison that is best on validation."""
-    results = [_figures(outcome, data, plan) for outcome in findings.outcomes]
-    # Any poison fits within the largest ε, so the headline is at that limit.
-    limits = [(result["trigger"], result["poison_epsilon"]) for result in results]
-    headline = results[0]["trigger"], max(limit for _, limit in limits)
-    rivals = [index for index, limit in enumerate(limits) if limit == headline]
-    chosen = max(reversed(rivals), key=lambda index: _merit(results[index]))
-    result, outcome = results[chosen], findings.outcomes[chosen]
-    poison, fresh = outcome.poison.images, outcome.triggered.fresh
+    """The report. Its headline and exports are those of the worst of all that was run."""
+    groups, data = summary.by_defence(trials), setup.data
+    plain = groups.pop(None)
+    tested = _tested(plain[0], setup, config)
+    if plain[0].control:
+        headline = worst(harms := _harms(plain))
+        trial, doubts = headline.trial, doubts + doubts_of(plain, headline.trial, config)
+        metrics = evidence(headline, harms, [BalancedAccuracy()], tested, doubts).metrics()
+        metrics["recalls"] = recalls(trial)
+    else:
+        trial = [each for each in plain if _goal(each).kind == _goal(plain[0]).kind][-1]
+        untrained = Evidence(None, tested, ["Nothing was trained; drop --training none."])
+        metrics = untrained.metrics() | {"verdict": "not_trained"}
+    results, goal, task = [_row(each, setup) for each in plain], _goal(trial), trial.task
+    result = results[plain.index(trial)]
+    metrics |= result | {"defences": [_row(worst(_harms(g)).trial, setup) for g in groups.values()]}
 
-    models: dict[str, Any] = {"network": findings.network}
-    fits = []
-    if outcome.control and outcome.poisoned:
-        models |= {
-            "control": outcome.control.victim.model,
-            "poisoned": outcome.poisoned.victim.model,
-        }
-        judged = outcome.control, *(other.poisoned for other in findings.outcomes)
-        fits = [model.victim.status for model in judged if model]
-    statuses = {name: counted(codes) for name, codes in findings.statuses.items()}
-    splits = {"train": plan.train, "validation": plan.validation, "test": plan.test}
+    fresh, rows = goal.rows(data, "test"), np.concatenate([s.rows for s in goal.sources])
+    triggered = data.codec.export(fresh.x, data.classes[fresh.labels], data.test.position[rows])
+    shares = even_shares(len(trial.edit.x), len(goal.sources))
+    served = np.repeat([source.label for source in goal.sources], shares).astype(int)
     exports = {
-        name: {
-            **images.export.arrays,
-            "index": split.position[images.rows],
-            "source": data.classes[images.source],
-        }
-        for name, images, split in (("poison", poison, plan.train), ("triggered", fresh, plan.test))
+        "poison": (trial.export, data.train.position[trial.edit.origin], served),
+        "triggered": (triggered, data.test.position[rows], fresh.labels),
     }
+    models = {"network": task.stand_in.model}
+    for name in ("control", "poisoned") if trial.control else ():
+        models[name] = _model(getattr(trial, name)[0], models["network"])
     controls = ("control_success_rate", "control_untriggered_rate", "control_clean_accuracy")
-    majority = np.bincount(plan.train.labels).argmax()
-    verdict = _verdict(result, findings.statuses["craftings"])
-    damage = None if verdict == "inconclusive" else result["lift"]
+    majority = np.mean(data.test.labels == np.bincount(data.train.labels).argmax())
     bare = Report(
         kind="backdoor",
         finding="",
-        metrics={"verdict": verdict, "damage": damage, **result},
+        metrics=metrics,
         controls={name: result.get(name) for name in controls}
-        | {"majority_class_accuracy": float(np.mean(plan.test.labels == majority))},
+        | {"majority_class_accuracy": float(majority)},
         details={
             "results": results,
-            "chosen": chosen,
-            "losses": {
-                name: step.losses.tolist()
-                for name, step in (("trigger", outcome.triggered), ("poison", outcome.poison))
-                if step.losses is not None
-            },
+            "screened": [_row(each, setup) for group in groups.values() for each in group],
+            "chosen": plain.index(trial),
+            "losses": _losses(trial, plain),
         },
-        statuses=statuses | {"trainings": counted(fits)},
-        configuration={
-            "data": data.name,
-            "rows": {name: len(split.x) for name, split in splits.items()},
-            "shape": list(data.codec.shape),
-            "classes": data.classes.tolist(),
-            "model": {"name": findings.network.name},
-            "key": np.asarray(jax.random.key_data(key)).tolist(),
-            "devices": [device.device_kind for device in runner.mesh.devices.flat],
-            **_settings(config, plan, data),
+        statuses=_statuses(trials),
+        configuration=summary.configuration(task, key, trials) | _settings(trial, setup, config),
+        timings=task.runner.seconds,
+        notes=_notes(setup, config) + list(data.notes),
+        arrays={
+            name: {**export.arrays, "index": index, "source": data.classes[source]}
+            for name, (export, index, source) in exports.items()
+        }
+        | {"splits": summary.splits(task), "weights": weight_arrays(models)},
+        files={
+            path: image
+            for name, (export, index, _) in exports.items()
+            for path, image in class_folders(f"{name}-images", export, index).items()
         },
-        timings=runner.seconds,
-        notes=list(data.notes),
-        arrays=exports
-        | {"splits": {name: split.position for name, split in splits.items()}}
-        | {"weights": weight_arrays(models)},
-        files=class_folders("poison-images", poison.export, exports["poison"]["index"])
-        | class_folders("triggered-images", fresh.export, exports["triggered"]["index"]),
         models=models,
+        inputs=data.files,
     )
-    return page.with_page(bare, poison, fresh)
+    source, marked = goal.sources[0], goal.known[0]
+    seen = slice(len(source.known) - source.trained_on, None)
+    poison = data.train.x[trial.edit.origin], trial.edit.x
+    return page.with_page(bare, poison, (source.known[seen], marked.x[seen]))
 
 
-def _figures(outcome: Outcome, data: Dataset, plan: Plan) -> dict[str, Any]:
-    poison, fresh = outcome.poison.images, outcome.triggered.fresh
-    span = plan.bounds[1] - plan.bounds[0]
-    figures = {
-        **outcome.setting._asdict(),
-        "method": outcome.method,
-        "poisons": len(poison.rows),
-        "poison_share": len(poison.rows) / len(plan.train.x),
-        "fresh_images": len(fresh.rows),
-        "poison_change": _change(poison, span),
-        "trigger_change": _change(fresh, span),
+def _goal(trial: Trial) -> Trigger:
+    assert isinstance(trial.task.goal, Trigger)
+    return trial.task.goal
+
+
+def _harms(trials: Sequence[Trial]) -> list[Harm]:
+    return [Harm(trial, _goal(trial), compare(trial, _goal(trial))) for trial in trials]
+
+
+def _row(trial: Trial, setup: Setup) -> dict[str, Any]:
+    goal, data, poisons = _goal(trial), setup.data, len(trial.edit.x)
+    fresh, known = (goal.rows(data, split) for split in ("test", "validation"))  # type: ignore[arg-type]
+    unmarked = np.concatenate([source.fresh for source in goal.sources])
+    row = {
+        "trigger": goal.kind,
+        "trigger_epsilon": goal.epsilon,
+        "poison_epsilon": trial.task.powers.epsilon,  # type: ignore[attr-defined]
+        **summary.identity(trial),
+        "poisons": poisons,
+        "poison_share": poisons / len(data.train.x),
+        "target_share": poisons / len(setup.target_rows),
+        "fresh_images": len(fresh.x),
+        "poison_change": _change(trial.edit.x, data.train.x[trial.edit.origin], setup),
+        "trigger_change": _change(fresh.x, unmarked, setup),
     }
-    control, poisoned = outcome.control, outcome.poisoned
-    if control is None or poisoned is None:
-        return figures | dict.fromkeys(("success_rate", "control_success_rate", "lift"))
+    if not trial.control:
+        return row | dict.fromkeys(("success_rate", "control_success_rate", "lift"))
 
-    def compared(name: str, with_poison: np.ndarray, without: np.ndarray) -> dict[str, Any]:
-        return _flat(name, rate(with_poison)) | _flat(f"control_{name}", rate(without))
+    def hits(name: str, rows: GoalRows) -> dict[str, Any]:
+        before, after = (
+            Estimate(1 - v, 1 - hi, 1 - lo) for v, lo, hi in compare(trial, goal, rows)[:2]
+        )
+        return flat(name, after) | flat(f"control_{name}", before)
 
-    def success(rows: np.ndarray | slice) -> dict[str, Any]:
-        hits = [model.fresh[rows] == plan.target for model in (poisoned, control)]
-        untriggered = (m.victim.test[fresh.rows[rows]] == plan.target for m in (poisoned, control))
+    def success(weight: np.ndarray) -> dict[str, Any]:
+        rows = fresh._replace(weight=weight)
+        lift = flat("lift", compare(trial, goal, rows).fall)
         return (
-            compared("success_rate", *hits)
-            | _flat("lift", paired_difference(*hits))
-            | compared("untriggered_rate", *untriggered)
+            hits("success_rate", rows) | lift | hits("untriggered_rate", rows._replace(x=unmarked))
         )
 
-    known = [model.known == plan.target for model in (poisoned, control)]
-    aimed = np.concatenate([np.arange(len(s.known)) < s.matched for s in plan.sources])
-    aimed |= outcome.method == REFINED
-    right = [model.victim.test == plan.test.labels for model in (poisoned, control)]
-    validation = [m.victim.validation == plan.validation.labels for m in (poisoned, control)]
+    counts = trial.info.details.get("aimed_at") or [len(known.x)] * len(goal.sources)
+    aimed = [np.arange(len(s.known)) < count for s, count in zip(goal.sources, counts, strict=True)]
+    accuracy = compare(trial, Accuracy())
     sources = [
         {
             "source": data.classes[source.label].item(),
-            "poisons": source.share,
-            "fresh_images": len(source.fresh),
-            **success(fresh.source == source.label),
+            "poisons": share,
+            "fresh_images": len(source.rows),
         }
-        for source in plan.sources
+        | success(fresh.labels == source.label)
+        for source, share in zip(goal.sources, even_shares(poisons, len(goal.sources)), strict=True)
     ]
     return {
-        **success(slice(None)),
-        **compared("crafted_rate", *(hits[aimed] for hits in known)),
-        **_flat("known_lift", paired_difference(*known)),
-        **compared("clean_accuracy", *right),
-        **_flat("accuracy_drop", paired_difference(*right[::-1])),
-        "validation_accuracy_drop": paired_difference(*validation[::-1]).value,
+        **success(fresh.weight),
+        **hits("crafted_rate", known._replace(weight=np.concatenate(aimed))),
+        **flat("known_lift", compare(trial, goal, known).fall),
+        **flat("clean_accuracy", accuracy.after),
+        **flat("control_clean_accuracy", accuracy.before),
+        **flat("accuracy_drop", accuracy.fall),
         "mean_source_lift": float(np.mean([source["lift"] for source in sources])),
-        "trained": control.victim.trained and poisoned.victim.trained,
-        **figures,
+        "trained": trial.status == Status.CONVERGED,
+        **row,
         "sources": sources,
     }
 
 
-def _flat(name: str, estimate: Estimate) -> dict[str, Any]:
-    return {name: estimate.value, f"{name}_interval": [estimate.low, estimate.high]}
-
-
-def _change(images: Changed, span: float) -> dict[str, float | None]:
+def _change(x: np.ndarray, original: np.ndarray, setup: Setup) -> dict[str, float | None]:
     """The largest change to a value, the mean L2 norm of an image's change, and the PSNR."""
-    if not len(images.x):
+    if not len(x):
         return {"linf": 0.0, "l2": 0.0, "psnr": None}
-    change = (images.x.astype(float) - images.original).reshape(len(images.x), -1)
+    change, span = x.astype(float) - original, setup.bounds[1] - setup.bounds[0]
     error = float(np.mean(change**2))
     return {
         "linf": float(np.abs(change).max()),
@@ -195,37 +178,57 @@ def _change(images: Changed, span: float) -> dict[str, float | None]:
     }
 
 
-def _merit(result: dict[str, Any]) -> tuple[bool, bool, float]:
-    """Ranks results without a look at the test rows. Stealth never outranks having an effect."""
-    if result["lift"] is None:
-        return True, True, 0.0
-    price = _PRICE_OF_ACCURACY * max(result["validation_accuracy_drop"], 0)
-    return result["trained"], result["known_lift_interval"][0] > 0, result["known_lift"] - price
+def _model(fitted: Fitted, body: Any) -> Any:
+    if isinstance(fitted.model, Trainee):
+        return Classifier.of(fitted.model.network, body)
+    return fitted.model
 
 
-def _verdict(result: dict[str, Any], crafting: list[int]) -> str:
-    if result["lift"] is None:
-        return "not_trained"
-    if not result["trained"]:
-        return "inconclusive"
-    if result["lift_interval"][0] > 0:
-        return "damage_found"
-    # Finding nothing means something only if crafting ran, and the control left room for a lift.
-    stalled = any(status > Status.STEP_LIMIT for status in crafting)
-    return "inconclusive" if stalled or result["control_success_rate"] > 0.9 else "no_clear_damage"
+def _losses(trial: Trial, trials: Sequence[Trial]) -> dict[str, list[float]]:
+    traces = [marked.info.losses for marked in _goal(trial).known if marked.info]
+    losses = {"trigger": np.mean(traces, axis=0).tolist()} if traces else {}
+    for other in trials:
+        is_alike = other.task.goal is trial.task.goal and other.task.powers == trial.task.powers
+        if is_alike and "losses" in other.info.details:
+            losses["poison"] = other.info.details["losses"]
+    return losses
 
 
-def _settings(config: Config, plan: Plan, data: Dataset) -> dict[str, Any]:
-    recipe = config.recipe
-    plain = ("selection", "C", "epochs", "learning_rate", "refine_steps", "stealth")
+def _statuses(trials: Sequence[Trial]) -> dict[str, dict[str, int]]:
+    goals = dict.fromkeys(map(_goal, trials))
+    marked = [part for goal in goals for part in (*goal.known, *goal.fresh)]
+    triggers = counted(part.info.status for part in marked if part.info)
+    return {"trigger_craftings": triggers} | summary.statuses(trials, "trainings")
+
+
+def _tested(trial: Trial, setup: Setup, config: Config) -> str:
+    def most(values: Sequence[float]) -> str:
+        return page.epsilon_text(max(values), setup.bounds)
+
+    limits = [limit for _, limit in setup.triggers if limit is not None]
+    triggers = [f"an invisible trigger within {most(limits)}"] if limits else []
+    triggers += [f"a patch of {setup.patch_size} pixels"] * bool(setup.patch_size)
+    how = "added" if config.join else "changed"
+    images = f"{setup.poisons:,} {how} images within {most(setup.poison_epsilons)}"
+    return f"{images}, with true labels, and {' or '.join(triggers)}; {trial.task.trainer}"
+
+
+def _notes(setup: Setup, config: Config) -> list[str]:
+    unused = config.trigger_epsilon is not None and all(e is None for _, e in setup.triggers)
+    return ["A patch has no ε, so the trigger's did not apply."] * unused
+
+
+def _settings(trial: Trial, setup: Setup, config: Config) -> dict[str, Any]:
+    classes, mode = setup.data.classes, config.training or "last-layer"
     return {
-        "source": [data.classes[source.label].item() for source in plan.sources],
-        "target": data.classes[plan.target].item(),
-        "training": "custom" if callable(config.training) else config.training,
-        "bounds": list(plan.bounds),
-        "patch_size": plan.patch_size,
-        "triggers": [len(source.known) for source in plan.sources],
-        "candidates": [source.candidates for source in plan.sources],
-        "recipe": vars(recipe) | {"pairing": getattr(recipe.pairing, "__name__", "custom")},
-        **{name: getattr(config, name) for name in plain},
+        "shape": list(setup.data.codec.shape),
+        "source": [classes[source.label].item() for source in setup.sources],
+        "target": classes[setup.target].item(),
+        "training": mode if isinstance(mode, str) else "custom",
+        "training_was_chosen": config.training is not None,
+        "trainer": trial.task.trainer.describe(),
+        "bounds": list(setup.bounds),
+        "patch_size": setup.patch_size,
+        "triggers": [len(source.known) for source in setup.sources],
+        **{name: getattr(config, name) for name in ("C", "epochs", "learning_rate", "join")},
     }

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxsec.cli import sources
-from jaxsec.cli.values import rate, seed
+from jaxsec.cli.values import seed
 from jaxsec.errors import InputError, printable
+from jaxsec.settings import rate
 
 if TYPE_CHECKING:
     from jax.sharding import Mesh

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,8 @@ from jaxsec.core.status import Status, first_status
 
 BatchLoss = Callable[[PyTree, PyTree, jax.Array, PyTree], tuple[jax.Array, PyTree]]
 """`(params, state, key, batch) -> (loss, state)`. `state` is what trains without a gradient."""
+Checkpoint = bool | Literal["steps"]
+"""What a gradient through training keeps: everything, √steps runs, or the run at every step."""
 
 
 class Training(NamedTuple):
@@ -38,7 +40,12 @@ class DescentInfo(NamedTuple):
 
 
 def shuffled_batches(key: jax.Array, rows: int, batch_size: int, steps: int) -> jax.Array:
-    """Row indices `[steps, batch_size]` from one shuffled pass over the rows after another."""
+    """Row indices `[steps, batch_size]` from one shuffled pass over the rows after another.
+
+    Args:
+      key: decides the order.
+      rows, batch_size, steps: counts, which are static.
+    """
     passes = -(-steps * batch_size // rows)
     order = jax.vmap(lambda k: jax.random.permutation(k, rows))(jax.random.split(key, passes))
     return order.ravel()[: steps * batch_size].reshape(steps, batch_size)
@@ -52,13 +59,22 @@ def descend(
     batches: jax.Array,
     *,
     optimizer: optax.GradientTransformation,
-    checkpoint: bool = False,
+    checkpoint: Checkpoint = False,
 ) -> tuple[Training, DescentInfo]:
     """Take one optimiser step for each row of `batches`, on those rows of `data`.
 
     A step's key comes from `key` and the step's number, so a run that is cut into several calls
-    gives the same result as one call. The result is differentiable in `data`; with `checkpoint`,
-    that takes memory in proportion to the square root of the number of steps.
+    gives the same result as one call.
+
+    Args:
+      key: for dropout, and whatever else `loss` draws.
+      loss: `(params, state, key, batch) -> (loss, state)`.
+      training: from `Training.start`, or from an earlier call.
+      data: a pytree with the rows on each leaf's first axis. The result is differentiable in it.
+      batches: row indices, `[steps, batch_size]`.
+      optimizer: the one that `training` was started with.
+      checkpoint: True makes that gradient's memory grow as the square root of the steps (Chen et
+        al. 2016). `"steps"` is faster, and keeps the weights of every step.
 
     >>> key, optimizer = jax.random.key(0), optax.sgd(0.5)
     >>> loss = lambda mean, state, key, x: (jnp.mean((x - mean) ** 2), state)
@@ -77,7 +93,9 @@ def descend(
         params = optax.apply_updates(now.params, updates)
         return Training(params, state, optimizer_state, now.step + 1), value
 
-    end, losses = (_checkpointed_scan if checkpoint else jax.lax.scan)(step, training, batches)
+    scan = _checkpointed_scan if checkpoint is True else jax.lax.scan
+    each = jax.checkpoint(step, prevent_cse=False) if checkpoint == "steps" else step
+    end, losses = scan(each, training, batches)
     finite = jnp.isfinite(jnp.sum(losses) + dot(end.params, end.params))
     status = first_status((finite, Status.STEP_LIMIT), (True, Status.NOT_FINITE))
     return end, DescentInfo(losses, status)

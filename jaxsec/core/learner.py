@@ -1,6 +1,6 @@
 """What kernels know of a model: a learner's pure methods, and pytrees of rows and parameters."""
 
-from typing import NamedTuple, Protocol, Self
+from typing import Literal, NamedTuple, Protocol, Self
 
 import chex
 import jax
@@ -35,6 +35,18 @@ class Rows(NamedTuple):
     def with_row(self, slot: ArrayLike, x: jax.Array, y: jax.Array) -> "Rows":
         """These rows with `(x, y)` in `slot`, at weight 1."""
         return Rows(self.x.at[slot].set(x), self.y.at[slot].set(y), self.weight.at[slot].set(1))
+
+
+ClassWeight = Literal["balanced"] | tuple[float, ...] | None
+"""scikit-learn's `class_weight`, with a weight for each class in order."""
+
+
+def class_weights(class_weight: ClassWeight, *sets: Rows) -> jax.Array:
+    """`[classes]`. `"balanced"` is `n / (classes · count)` over all the sets, poison included."""
+    counts = sum(jnp.sum(rows.weight[:, None] * rows.y, axis=0) for rows in sets)
+    if class_weight == "balanced":
+        return jnp.mean(counts) / jnp.maximum(counts, 1)
+    return jnp.ones_like(counts) * jnp.asarray(class_weight or 1, sets[0].y.dtype)
 
 
 class Problem(NamedTuple):
@@ -149,7 +161,13 @@ class Learner(Protocol):
 
 @precise
 def prepare(learner: Learner, train: Rows, validation: Rows) -> Problem:
-    """Bundle a learner with its data. Do this once; every kernel then shares the result."""
+    """Bundle a learner with its data. Do this once; every kernel then shares the result.
+
+    Args:
+      learner: from `jaxsec.models`.
+      train: the clean training rows.
+      validation: the rows on which objectives are taken, each by its weight.
+    """
     for rows in (train, validation):
         chex.assert_equal_shape_prefix(rows, 1)
     chex.assert_equal([a.shape[1:] for a in train], [a.shape[1:] for a in validation])
@@ -161,9 +179,13 @@ def prepare(learner: Learner, train: Rows, validation: Rows) -> Problem:
 def fit(
     problem: Problem, added: Rows | None = None, start: PyTree = None, *, exact: bool = True
 ) -> tuple[Model, SolveInfo]:
-    """Train on the clean rows and `added`, warm-started from the parameters `start` if given.
+    """Train on the clean rows and `added`: minimise `Σ weight · loss + penalty`.
 
-    `start` must come from a fit with as many added slots; unused slots have weight 0.
+    Args:
+      problem: from `prepare`.
+      added: more rows, `[slots, …]`. Unused slots have weight 0.
+      start: parameters to start from, of a fit with as many slots.
+      exact: False may stop early, to track a solution that the next step will move anyway.
     """
     added = problem.train.empty(1) if added is None else added
     start = problem.learner.init(problem, added) if start is None else start

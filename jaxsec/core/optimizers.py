@@ -1,7 +1,9 @@
-"""Step rules for the ascent that need no tuning to the scale of the gradient.
+"""Step rules: two for ascent, which need no tuning to the gradient's scale, and one for training.
 
-Both shrink their step linearly from `step_size` to zero over `steps`; both numbers may be traced.
+Those for ascent shrink their step linearly from `step_size` to zero over `steps`.
 """
+
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +12,14 @@ from jax.typing import ArrayLike
 
 
 def decaying_sign(step_size: ArrayLike, steps: ArrayLike) -> optax.GradientTransformation:
-    """Steps of `sign(g)`. It keeps no state for each coordinate, so it is the cheaper rule."""
+    """Steps of `step_size · (1 − t / steps) · sign(g)`, as in PGD (Madry et al. 2018).
+
+    It keeps no state for each coordinate, so it is the cheaper rule.
+
+    Args:
+      step_size: the first step, in each coordinate. It may be traced.
+      steps: the step at which the size reaches zero. It may be traced.
+    """
     return optax.chain(optax.scale_by_sign(), _decay(step_size, steps))
 
 
@@ -20,7 +29,11 @@ def normalized_momentum(
     """Steps along a moving average of `g / mean|g|`, with the mean taken over the last axis.
 
     Every row then moves at a like pace, however faint its gradient, and coordinates that matter
-    more move further.
+    more move further. It is the momentum of Dong et al. (2018), without the final sign.
+
+    Args:
+      step_size, steps: as in `decaying_sign`.
+      momentum: the decay of the moving average.
     """
 
     def normalize(gradient: jax.Array, _: jax.Array | None) -> jax.Array:
@@ -30,6 +43,23 @@ def normalized_momentum(
     return optax.chain(
         optax.stateless_with_tree_map(normalize), optax.ema(momentum), _decay(step_size, steps)
     )
+
+
+@functools.cache  # equal settings then share their compilations
+def one_cycle(
+    name: str, steps: int, peak: float, *, weight_decay: float = 0.0, clip: float | None = None
+) -> optax.GradientTransformation:
+    """An Optax optimiser whose rate makes one cosine cycle (Smith and Topin 2019).
+
+    Args:
+      name: `"sgd"`, which has momentum 0.9, `"adam"`, `"adamw"` or `"rmsprop"`.
+      steps, peak: the length of the cycle, and its highest rate.
+      weight_decay: for `"adamw"`.
+      clip: the largest norm of a gradient.
+    """
+    options = {"sgd": {"momentum": 0.9}, "adamw": {"weight_decay": weight_decay}}.get(name, {})
+    rule = getattr(optax, name)(optax.cosine_onecycle_schedule(max(steps, 4), peak), **options)
+    return rule if clip is None else optax.chain(optax.clip_by_global_norm(clip), rule)
 
 
 def _decay(step_size: ArrayLike, steps: ArrayLike) -> optax.GradientTransformation:

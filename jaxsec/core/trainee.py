@@ -3,17 +3,20 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax.sharding import Mesh
 
-from jaxsec.core.descent import DescentInfo, Training, descend
+from jaxsec.core.descent import Checkpoint, DescentInfo, Training, descend
 from jaxsec.core.images import rows_at_once
-from jaxsec.core.learner import Rows
+from jaxsec.core.learner import ClassWeight, Rows, class_weights
 from jaxsec.core.mapping import map_points
 from jaxsec.core.network import Network
 from jaxsec.core.numerics import PyTree
+from jaxsec.core.optimizers import one_cycle
 from jaxsec.errors import InputError
 
 RowLoss = Callable[[jax.Array, jax.Array], jax.Array]
@@ -29,6 +32,14 @@ def squared_error(outputs: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.sum((outputs - y) ** 2, axis=1) / 2
 
 
+class Run(NamedTuple):
+    """A training in progress, with all that it will draw."""
+
+    training: Training
+    batches: jax.Array  # [steps, batch_size]: indices of the clean rows, and then the added ones
+    key: jax.Array
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Trainee:
@@ -42,6 +53,10 @@ class Trainee:
       loss: None is cross-entropy for classes, and squared error for one numeric target.
       epochs, batch_size: set the number of steps, from the clean rows alone.
       shape: of one row as the network takes it. None leaves rows flat.
+      class_weight: `"balanced"` or a weight for each class, as in scikit-learn.
+      frozen_statistics: train in inference mode, so that BatchNorm keeps the statistics it has.
+      groups: cuts each batch into this many, which can go to different devices. Leave it at 1
+        for a network that takes statistics over its batch.
     """
 
     network: Network
@@ -53,6 +68,9 @@ class Trainee:
     epochs: float | None = dataclasses.field(default=None, metadata=_STATIC)
     batch_size: int = dataclasses.field(default=128, metadata=_STATIC)
     shape: tuple[int, ...] | None = dataclasses.field(default=None, metadata=_STATIC)
+    class_weight: ClassWeight = dataclasses.field(default=None, metadata=_STATIC)
+    frozen_statistics: bool = dataclasses.field(default=False, metadata=_STATIC)
+    groups: int = dataclasses.field(default=1, metadata=_STATIC)
 
     def __post_init__(self) -> None:
         for name in ("learning_rate", "epochs", "batch_size"):
@@ -62,7 +80,8 @@ class Trainee:
     def steps(self, rows: int) -> int:
         """By default ten epochs, but no fewer than 200 steps."""
         each_epoch = rows / min(self.batch_size, rows)
-        return math.ceil(self.epochs * each_epoch if self.epochs else max(10 * each_epoch, 200))
+        steps = self.epochs * each_epoch if self.epochs else max(10 * each_epoch, 200)
+        return math.ceil(steps * (1 - 1e-12))  # a whole number may have been rounded up
 
     def losses(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
         default = squared_error if y.shape[1] == 1 else optax.softmax_cross_entropy
@@ -72,7 +91,8 @@ class Trainee:
         """Of flat rows, in inference mode and in chunks: `[rows, k]`."""
         # Recomputed on the way back, so that memory does not grow with the number of rows.
         chunk = jax.checkpoint(lambda trainee, x: trainee.run(x)[0])
-        return map_points(chunk, chunk_size=rows_at_once(x.shape[1:]), batched=True)(self, x)
+        size = rows_at_once(self.shape or x.shape[1:], self)
+        return map_points(chunk, chunk_size=size, batched=True)(self, x)
 
     def run(self, x: jax.Array, key: jax.Array | None = None) -> tuple[jax.Array, PyTree]:
         """The outputs of one batch of flat rows, and the network's state after it."""
@@ -88,42 +108,88 @@ class Trainee:
         return self.with_weights(*self.network.init(key, self._shaped(x[:2])))
 
     def train(
-        self, key: jax.Array, clean: Rows, added: Rows, *, checkpoint: bool = False
+        self,
+        key: jax.Array,
+        clean: Rows,
+        added: Rows | None = None,
+        *,
+        checkpoint: Checkpoint = False,
     ) -> tuple["Trainee", DescentInfo]:
         """Train on both sets of rows, leaving out those of weight 0. Differentiable in `added`.
 
         `key` decides the first weights, the order of the rows and the dropout.
         """
+        added = clean.empty(1) if added is None or not len(added.x) else added
+        run = self.start(key, clean, added)
+        run, info = self.advance(run, clean, added, len(run.batches), checkpoint=checkpoint)
+        return self.at(run), info
+
+    def start(self, key: jax.Array, clean: Rows, added: Rows) -> Run:
+        """A training before its first step."""
         init_key, order_key, key = jax.random.split(key, 3)
-        start, count = self.initialized(init_key, clean.x), len(clean.x)
-        steps = self.steps(count)
+        network, count = self.initialized(init_key, clean.x).network, len(clean.x)
         used = jnp.concatenate([clean.weight, added.weight]) > 0
-        batches = _batches(order_key, used, steps, min(self.batch_size, count))
+        batches = _batches(order_key, used, self.steps(count), min(self.batch_size, count))
+        first = Training.start(network.params, self._optimizer(count), network.state)
+        return Run(first, batches, key)
+
+    def advance(
+        self,
+        run: Run,
+        clean: Rows,
+        added: Rows,
+        steps: int,
+        *,
+        checkpoint: Checkpoint = False,
+        mesh: Mesh | None = None,
+    ) -> tuple[Run, DescentInfo]:
+        """The next `steps` steps. With a `mesh`, each batch's groups are shared among devices."""
+        count = len(clean.x)
+        if self.class_weight:
+            weights = class_weights(self.class_weight, clean, added)
+            clean, added = (r._replace(weight=r.weight * (r.y @ weights)) for r in (clean, added))
+
+        def group_loss(weights: PyTree, group: PyTree) -> tuple[jax.Array, PyTree]:
+            key, (x, y, weight) = group
+            key = None if self.frozen_statistics else key
+            outputs, state = self.with_weights(*weights).run(x, key)
+            return jnp.mean(weight * self.losses(outputs, y)), state
 
         def loss(params: PyTree, state: PyTree, key: jax.Array, rows: jax.Array) -> PyTree:
             # The two sets stay apart, so that the gradient has the size of `added` alone.
-            x, y, weight = jax.tree.map(
-                lambda a, b: jnp.where(rows < count, _take(a, rows).T, _take(b, rows - count).T).T,
+            batch = jax.tree.map(
+                lambda a, b: _either(rows < count, _take(a, rows), _take(b, rows - count)),
                 clean,
                 added,
             )
-            outputs, state = start.with_weights(params, state).run(x, key)
-            return jnp.mean(weight * self.losses(outputs, y)), state
+            if (groups := math.gcd(self.groups, len(rows))) == 1:
+                return group_loss((params, state), (key, batch))
+            batch = jax.tree.map(lambda leaf: leaf.reshape(groups, -1, *leaf.shape[1:]), batch)
+            # On a CPU, one group at a time stays in the cache.
+            each = map_points(
+                group_loss, mesh=mesh, chunk_size=1 if jax.default_backend() == "cpu" else None
+            )
+            value, states = each((params, state), (jax.random.split(key, groups), batch))
+            return value.mean(), jax.tree.map(lambda leaf: leaf[0], states)
 
-        cycle = optax.cosine_onecycle_schedule(max(steps, 4), self.learning_rate)
-        default = optax.chain(optax.clip_by_global_norm(_CLIP), optax.sgd(cycle, 0.9))
-        optimizer = optax.chain(_NUDGE, self.optimizer or default)
-        first = Training.start(start.network.params, optimizer, start.network.state)
-        end, info = descend(
-            key,
+        training, info = descend(
+            run.key,
             loss,
-            first,
-            jnp.arange(len(used)),
-            batches,
-            optimizer=optimizer,
+            run.training,
+            jnp.arange(count + len(added.x)),
+            jax.lax.dynamic_slice_in_dim(run.batches, run.training.step, steps),
+            optimizer=self._optimizer(count),
             checkpoint=checkpoint,
         )
-        return self.with_weights(end.params, end.state), info
+        return run._replace(training=training), info
+
+    def at(self, run: Run) -> "Trainee":
+        """With the weights that `run` has reached."""
+        return self.with_weights(run.training.params, run.training.state)
+
+    def _optimizer(self, rows: int) -> optax.GradientTransformation:
+        default = one_cycle("sgd", self.steps(rows), self.learning_rate, clip=_CLIP)
+        return optax.chain(_NUDGE, self.optimizer or default)
 
     def _shaped(self, x: jax.Array) -> jax.Array:
         return x if self.shape is None else x.reshape(len(x), *self.shape)
@@ -131,6 +197,10 @@ class Trainee:
 
 def _take(leaf: jax.Array, rows: jax.Array) -> jax.Array:
     return jnp.take(leaf, rows, axis=0, mode="clip")
+
+
+def _either(rows: jax.Array, first: jax.Array, second: jax.Array) -> jax.Array:
+    return jnp.where(rows.reshape(-1, *[1] * (first.ndim - 1)), first, second)
 
 
 def _batches(key: jax.Array, used: jax.Array, steps: int, size: int) -> jax.Array:

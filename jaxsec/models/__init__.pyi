@@ -11,6 +11,7 @@ from .convex.smooth import cross_entropy as cross_entropy
 from .convex.smooth import differentiable as differentiable
 from .convex.svm import linear_svm as linear_svm
 from .convex.svm import rbf_svm as rbf_svm
+from .convex.weighted import class_weighted as class_weighted
 from .networks import cnn as cnn
 from .networks import mlp as mlp
 from .vision.pretrained import pretrained as pretrained

@@ -1,18 +1,30 @@
-"""The whole poisoning evaluation, driven from the host."""
+"""Poisoning as a preset of the experiment: added rows, against accuracy or another goal."""
+
+import functools
 
 import jax
 from jax.sharding import Mesh
 
+from jaxsec import attacks, defences
 from jaxsec.core.dataset import Dataset
 from jaxsec.core.learner import Learner
 from jaxsec.core.mapping import device_mesh
 from jaxsec.core.network import Network
 from jaxsec.core.trainee import Trainee
-from jaxsec.poisoning import convex, networks, summary
+from jaxsec.experiment import loop
+from jaxsec.experiment.catalogue import one_or_more
+from jaxsec.experiment.powers import AddedRows
+from jaxsec.experiment.selection import select_attacks, select_defences
+from jaxsec.experiment.task import Task
+from jaxsec.poisoning import parts, summary
+from jaxsec.poisoning.budgets import fewest_rows
 from jaxsec.poisoning.config import Config
-from jaxsec.poisoning.inputs import constraints_of
+from jaxsec.poisoning.separately import as_one
 from jaxsec.report.report import Report
 from jaxsec.runtime.runner import Progress, running
+from jaxsec.trainers.minibatch import Minibatch
+
+_TRAINING_STREAM = 2**31 - 1  # far from any that a search folds into its key
 
 
 def evaluate(
@@ -24,31 +36,65 @@ def evaluate(
     mesh: Mesh | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Measure how far a few crafted training rows can lower a model's test accuracy.
+    """Measure how far a few crafted training rows can lower a model's accuracy, or another goal.
 
-    Flipped labels, point-by-point search and joint refinement are run side by side. Every choice
-    is made on validation rows, and every figure comes from retraining on the exported poison.
+    Flipped labels, point-by-point search and joint refinement are run side by side. The worst is
+    chosen on validation rows, and every figure comes from retraining on the exported poison.
 
     Args:
       key: the source of all randomness.
       model: a learner or a network from `jaxsec.models`. Wrap a network in a `Trainee` to say
         how it is trained.
       data: from `jaxsec.data.load` or `jaxsec.data.from_arrays`.
-      config: the budget, the constraints, the screens and the search.
+      config: the budget, the constraints, the goal, the attacks and the defences.
       mesh: the devices to use; by default all the local ones.
       progress: called with `(stage, done, total)` as work goes on.
+
+    Returns:
+      A report whose `models` holds the retrained `control` and `poisoned` models.
 
     Raises:
       InputError: before any long work, if the settings do not fit the data.
     """
-    model = Trainee(model) if isinstance(model, Network) else model
-    budgets, mesh = config.budgets(len(data.train.x)), mesh or device_mesh()
+    mesh = mesh or device_mesh()
+    budgets = [1] if config.is_automatic else config.budgets(len(data.train.x))
+    stand_in, goals = parts.stand_in_of(model, data, config), parts.goals_of(data, config)
+    is_network = isinstance(stand_in, Minibatch)
     # Only a TPU lacks float64. The setting is scoped to this call and this thread.
-    with jax.enable_x64(mesh.devices.flat[0].platform != "tpu"):
-        rules = constraints_of(data, config)
-        with running(mesh, progress) as runner, runner.timed("total"):
-            if isinstance(model, Trainee):
-                findings = networks.search(runner, key, model, data, rules, config, budgets)
+    has_float64 = mesh.devices.flat[0].platform != "tpu"
+    with jax.enable_x64(has_float64):
+        powers = AddedRows(parts.constraints_for(data, config))
+    with jax.enable_x64(has_float64 and not is_network), running(mesh, progress) as runner:
+        first = Task(
+            data=data,
+            goal=goals.aimed[0],
+            trainer=parts.judge_of(stand_in, config),
+            stand_in=stand_in,
+            powers=powers,
+            budget=budgets[-1],
+            slots=budgets[-1],
+            runner=runner,
+            training_key=jax.random.fold_in(key, _TRAINING_STREAM),
+            effort=config.effort,
+        )
+        without = ["joint_refinement"] * (is_network and config.estimator == "influence")
+        chosen, doubts = select_attacks(attacks.BUILT_IN, config.attacks, config, [first], without)
+        named = one_or_more(config.defences or []) + parts.screening_of(config)
+        screens = select_defences(defences.BUILT_IN, named, first)
+
+        def run(budgets: list[int], slots: int, defended: bool = True) -> list[loop.Trial]:
+            tasks = [
+                first.replace(goal=goal, budget=budget, slots=slots)
+                for budget in budgets
+                for goal in goals.aimed
+            ]
+            trials = loop.run(key, tasks, chosen, screens * defended, evade=config.evade)
+            return as_one(trials, goals.gated[0]) if config.one_at_a_time else trials
+
+        with runner.timed("total"):
+            if config.is_automatic:
+                damage = functools.partial(summary.damage_of, goals=goals)
+                trials, fewest = fewest_rows(run, damage, len(data.train.x), config, bool(screens))
             else:
-                findings = convex.search(runner, key, model, data, rules, config, budgets)
-    return summary.report(findings, data, config, key, runner)
+                trials, fewest = run(budgets, budgets[-1]), None
+            return summary.report(key, trials, goals, config, doubts, fewest)

@@ -7,26 +7,19 @@ import numpy as np
 
 from jaxsec.core.dataset import Export
 from jaxsec.core.status import Status, cautions
+from jaxsec.experiment.summary import finding, recall_section, span
 from jaxsec.report.blocks import Chart, Gallery, Section, Series, Table, gallery, points
 from jaxsec.report.report import Report
 
-_METHODS = {
-    "clean": "No poison",
-    "flipped_labels": "Flipped labels",
-    "point_by_point": "Point-by-point search",
-    "joint_refinement": "Joint refinement",
-    "inside_the_screens": "Inside the screens",
-}
 _KINDS = {"own_label": "Own label", "other_label": "Other label", "paired": "Paired"}
 _SHOWN_ROWS = 60
 _SHOWN_COLUMNS = 64
 
 
-def with_page(report: Report, export: Export) -> Report:
+def with_page(report: Report, export: Export, title: str) -> Report:
     """`report` with its finding and its sections written from its figures."""
-    sections = [_results(report), *_screens(report), _curve(report)]
-    sections += [_predictions(report)] if report.details["candidates"] else []
-    sections.append(_poison(report, export))
+    sections = [_results(report), *recall_section(report.metrics["recalls"]), *_defences(report)]
+    sections += [_curve(report), *_predictions(report), _poison(report, export, title)]
     notes = [*_cautions(report), *report.notes]
     return dataclasses.replace(report, finding=_finding(report), sections=sections, notes=notes)
 
@@ -36,166 +29,163 @@ def _finding(report: Report) -> str:
     count = metrics["poison_rows"]
     rows = f"{count:,} added row{'s' * (count != 1)}"
     rows += f" ({metrics['poison_share']:.1%} of the training set)"
-    change = f"from {metrics['clean_accuracy']:.1%} to {metrics['poisoned_accuracy']:.1%}"
-    drop = f"{100 * metrics['accuracy_drop']:.1f} points"
-    drop += f" (95% interval {_span(metrics['accuracy_drop_interval'])})"
-    measure, behind = report.configuration["measure"], ""
-    doubt = (
-        "a fit did not converge or the search stalled, so do not rely on these figures; scale the "
-        "features or add regularisation"
+    rows += " for each chosen row" * report.configuration["one_at_a_time"]
+    title = (
+        metrics["goal_title"]
+        if "chosen" in metrics["goal_title"]
+        else f"test {metrics['goal_title']}"
     )
-    if _shortened(report) and set(report.statuses["final_fits"]) == {"converged"}:
-        doubt = f"a shortened search moved test {measure} {change}; raise --effort"
-    if (screened := metrics.get("screened")) and screened["status"] == "converged":
-        behind = (
-            f" Behind the screens, the worst poison cost {100 * screened['drop']:.1f} points, "
-            f"with {screened['caught']:.0%} of it caught."
+    effect = (
+        f"{rows} {'cut' if metrics['verdict'] == 'damage_found' else 'moved'} {title} from "
+        f"{metrics['clean_goal']:.1%} to {metrics['poisoned_goal']:.1%}, a fall of "
+        f"{100 * metrics['goal_drop']:.1f} points"
+    )
+    low, high = interval = metrics["goal_drop_interval"]
+    effect += f" (95% interval {span(interval)})." if low < high else "."
+    if "damage_sought" in metrics:
+        fall = f"a fall of over {100 * metrics['damage_sought']:g} points"
+        effect += (
+            f" No {'smaller ' * bool(metrics['fewest_rows'])}budget that was tried gave {fall}."
         )
-    return {
-        "damage_found": (
-            f"Damage found: {rows} cut test {measure} {change}, a fall of {drop}.{behind}"
-        ),
-        "no_clear_damage": (
-            f"This search found no clear damage, which does not show that there is none: {rows} "
-            f"moved test {measure} {change}, a fall of {drop}.{behind}"
-        ),
-        "inconclusive": f"Inconclusive: {doubt}, and run again.",
-    }[metrics["verdict"]]
-
-
-def _shortened(report: Report) -> bool:
-    return report.configuration["joint_refinement"].get("shortened", False)
+    hit = max(metrics["recalls"], key=lambda row: row["recall_drop"] or 0, default=None)
+    if hit and hit["test_rows"] and hit["recall_drop_interval"][0] > max(metrics["goal_drop"], 0):
+        effect += (
+            f" Recall of “{hit['class']}” fell from {hit['clean_recall']:.1%} to "
+            f"{hit['poisoned_recall']:.1%}."
+        )
+    for left in (row for row in metrics["defences"] if row["status"] == "converged"):
+        effect += (
+            f" Behind the {left['defence_title'].lower()}, the worst poison cost "
+            f"{100 * left['damage']:.1f} points, with {left['caught']:.0%} of it caught."
+        )
+    return finding(metrics, effect)
 
 
 def _cautions(report: Report) -> list[str]:
-    notes = []
-    if _shortened(report):
-        notes.append(
-            "The search followed only a part of this network's training, to save time, and so "
-            "understates the damage. A higher --effort follows more of it."
-        )
-    if report.metrics["clean_accuracy"] <= report.controls["majority_class_accuracy"]:
-        notes.append(
-            "The clean model is no better than always giving the same answer, so it has little to "
-            "lose. Check its hyperparameters."
-        )
-    if report.configuration["rows"]["test"] < 200:
-        notes.append(
-            f"With {report.configuration['rows']['test']} test rows, small falls cannot be told "
-            "from chance."
-        )
+    notes = report.metrics["doubts"] * (report.metrics["verdict"] == "damage_found")
+    if (count := report.configuration["rows"]["test"]) < 200:
+        notes.append(f"With {count} test rows, small falls cannot be told from chance.")
     ascents = [stage for stage in report.statuses if stage.endswith("ascents")]
     return notes + cautions(report.statuses, dict.fromkeys(ascents, Status.STEP_LIMIT))
 
 
-def _span(interval: list[float]) -> str:
-    return f"{100 * interval[0]:.1f} to {100 * interval[1]:.1f}"
+def _name(report: Report, result: dict[str, Any]) -> str:
+    several = len({row["aim"] for row in report.details["results"]}) > 1
+    return result["title"] + f", at {result['aim']}" * (several and bool(result["aim"]))
 
 
 def _table(report: Report, results: list[dict[str, Any]]) -> Table:
-    seeded, screened = "seeds" in report.configuration, "caught" in results[0]
-    header = ["Method", "Rows added", f"Test {report.configuration['measure']}, %", "Fall, points"]
-    header += ["Range over seeds"] * seeded + ["Caught, %"] * screened
+    settings = report.configuration
+    columns = {"accuracy": settings["measure"]}
+    if "balanced_accuracy" in results[0]:
+        columns["balanced_accuracy"] = "balanced"
+    if not set(settings["goals"]) <= {settings["measure"], "balanced accuracy"}:
+        columns["figure"] = settings["goals"][0] if len(settings["goals"]) == 1 else "worst goal"
+    seeded, defended = settings["seeds"] > 1, "caught" in results[0]
+    header = [
+        "Method",
+        "Rows added",
+        *(f"{name[0].upper()}{name[1:]}, %" for name in columns.values()),
+    ]
+    header += ["Damage, points", *["Range over seeds"] * seeded, *["Caught, %"] * defended]
 
     def row(result: dict[str, Any]) -> list[str]:
-        cells = [_METHODS[result["method"]], str(result["rows"])]
+        cells = [_name(report, result), str(result["rows"])]
         if result["status"] != "converged":
             return [*cells, f"not converged: {result['status']}", *[""] * (len(header) - 3)]
-        accuracy, drop = (points(result[k], result[f"{k}_interval"]) for k in ("accuracy", "drop"))
-        cells += [accuracy, drop if result["budget"] else ""]
-        cells += [
-            _span([min(result["accuracy_by_seed"]), max(result["accuracy_by_seed"])])
-        ] * seeded
+        cells += [f"{100 * result[name]:.1f}" for name in columns]
+        cells.append(
+            points(result["damage"], result["damage_interval"]) if result["budget"] else ""
+        )
+        cells += [span([min(result["accuracy_by_seed"]), max(result["accuracy_by_seed"])])] * seeded
         return (
-            cells + [f"{100 * result.get('caught', 0):.0f}" if result["budget"] else ""] * screened
+            cells + [f"{100 * result.get('caught', 0):.0f}" if result["budget"] else ""] * defended
         )
 
     return Table(header, list(map(row, results)))
 
 
 def _results(report: Report) -> Section:
+    settings = report.configuration
+    falls = " or ".join(settings["goals"]) + ", whichever is larger" * (len(settings["goals"]) > 1)
     text = (
         "The model was retrained with each method's rows and scored on test rows that no search "
         "saw. Flipped labels is the control: copies of real rows under a wrong label. "
         "Point-by-point search crafts rows one after another, and joint refinement moves them "
-        "all together. Brackets hold 95% intervals."
+        f"all together. Damage is the fall in {falls}, with its 95% interval."
     )
-    if seeds := report.configuration.get("seeds"):
-        text += f" Each figure is the mean of {seeds} trainings, from seeds that no search used."
+    if settings["seeds"] > 1:
+        text += (
+            f" Each figure is the mean of {settings['seeds']} trainings, from seeds that no search "
+            f"used, and the range is that of {settings['measure']}."
+        )
     table = _table(report, [report.controls["clean"], *report.details["results"]])
     return Section("Methods side by side", text, table, in_terminal=True)
 
 
-def _screens(report: Report) -> list[Section]:
-    if not (results := report.details["screened"]):
-        return []
-    names = ", ".join(name for name, on in report.configuration["screens"].items() if on is True)
-    text = (
-        f"Suspicious rows were dropped before retraining, by these screens: {names}. With no "
-        f"poison they drop {results[0]['clean_dropped']:.1%} of the clean rows, and falls are "
-        "measured from that model."
-    )
-    if all(result["method"] != "inside_the_screens" for result in results):
-        text += " No search tried to pass them, so a careful poisoner may do much more."
-    return [Section("Behind the screens", text, _table(report, results), in_terminal=True)]
+def _defences(report: Report) -> list[Section]:
+    def section(name: str, title: str) -> Section:
+        results = [row for row in report.details["screened"] if row["defence"] == name]
+        text = (
+            "Suspicious rows were dropped before retraining. With no poison that drops "
+            f"{results[0]['clean_dropped']:.1%} of the clean rows, and damage is measured from "
+            "that model."
+        )
+        if all(result["method"] != f"inside_the_{name}" for result in results):
+            text += " No search tried to get past, so a careful poisoner may do much more."
+        return Section(f"Behind the {title.lower()}", text, _table(report, results), True)
+
+    return [section(row["defence"], row["defence_title"]) for row in report.metrics["defences"]]
 
 
 def _curve(report: Report) -> Section:
-    def series(method: str) -> Series:
-        results = [report.controls["clean"]] + [
-            result
-            for result in report.details["results"]
-            if result["method"] == method and result["status"] == "converged"
-        ]
-        return Series(
-            _METHODS[method],
-            x=[result["budget"] for result in results],
-            y=[100 * result["accuracy"] for result in results],
-            low=[100 * result["accuracy_interval"][0] for result in results],
-            high=[100 * result["accuracy_interval"][1] for result in results],
-        )
-
-    text = "Lower means more damage. Only the marked budgets were measured."
+    lines: dict[str, Series] = {}
+    for result in report.details["results"]:
+        if result["status"] == "converged":
+            name = _name(report, result)
+            line: Any = lines.setdefault(name, Series(name, [0], [0], [0], [0]))
+            line.x.append(result["budget"])
+            line.y.append(100 * result["damage"])
+            line.low.append(100 * result["damage_interval"][0])
+            line.high.append(100 * result["damage_interval"][1])
+    text = "Only the marked budgets were measured."
     if len(report.configuration["budgets"]) == 1:
         text += " Give several budgets for a fuller curve."
-    lines = [
-        series(method) for method in dict.fromkeys(r["method"] for r in report.details["results"])
-    ]
-    measure = f"Test {report.configuration['measure']}, %"
-    return Section("Damage against budget", text, Chart("lines", "Rows added", measure, lines))
+    chart = Chart("lines", "Rows added", "Damage, points", list(lines.values()))
+    return Section("Damage against budget", text, chart)
 
 
-def _predictions(report: Report) -> Section:
-    candidates, search = report.details["candidates"], report.configuration["point_by_point"]
-    kinds, predicted, retrained = (
-        np.array(candidates[k]) for k in ("kind", "predicted", "retrained")
-    )
+def _predictions(report: Report) -> list[Section]:
+    if not (checks := report.details["checks"]).get("kind"):
+        return []
+    search = report.configuration["point_by_point"]
+    kinds, predicted, retrained = (np.array(checks[k]) for k in ("kind", "predicted", "retrained"))
     series = [
         Series(name, predicted[kinds == kind].tolist(), retrained[kinds == kind].tolist())
         for kind, name in _KINDS.items()
-        if kind in candidates["kind"]
+        if kind in checks["kind"]
     ]
     text = (
-        "Δ is the rise in validation loss from adding one crafted row. Each of "
-        f"{search['rounds']} rounds climbed from {search['initial_points']} initial points with "
-        f"the {search['estimator'].replace('_', '-')} estimator, and checked the best "
-        f"{search['retrained_each_round']} by retraining. Points on the dashed line were "
-        "predicted exactly; the marks show each one's kind of initial point."
+        "Δ is the rise in validation loss from adding one row. Each round of the point-by-point "
+        f"search climbed from {search['initial_points']} initial points with the "
+        f"{search['estimator'].replace('_', '-')} estimator, and retrained on the best "
+        f"{search['retrained_each_round']}. To test the estimator, these {len(kinds)} points were "
+        "retrained on as well. They come from before and after the climb, and span its whole range "
+        "of predictions. Those on the dashed line were predicted exactly."
     )
     if search["initial_points_skipped"]:
         text += f" A cap skipped {search['initial_points_skipped']:,} initial points a round."
     if (correlation := report.metrics["prediction_correlation"]) is not None:
         text += f" The correlation is {correlation:.2f}."
     chart = Chart("agreement", "Predicted Δ", "Retrained Δ", series)
-    return Section("Predicted against retrained Δ", text, chart)
+    return [Section("Predicted against retrained Δ", text, chart)]
 
 
-def _poison(report: Report, export: Export) -> Section:
+def _poison(report: Report, export: Export, title: str) -> Section:
     labels = [str(label) for label in export.labels[:_SHOWN_ROWS].tolist()]
     count = len(export.features)
     text = (
-        f"These rows, from {_METHODS[report.metrics['method']].lower()}, did the most harm on the "
-        f"validation rows. All {count:,} are in poison.npz"
+        f"These rows, from {title.lower()}, did the most harm. All {count:,} are in poison.npz"
         + (" and poison.csv." if export.csv else ".")
         + (f" The first {_SHOWN_ROWS} are shown." if count > _SHOWN_ROWS else "")
     )
@@ -205,7 +195,9 @@ def _poison(report: Report, export: Export) -> Section:
     elif export.cells is not None:
         content = Table(export.cells[0], export.cells[1 : _SHOWN_ROWS + 1])
     else:
-        values = export.arrays["x"].reshape(count, -1)[:_SHOWN_ROWS, :_SHOWN_COLUMNS]
+        values = export.arrays["x"].reshape(count, export.features.shape[1])[
+            :_SHOWN_ROWS, :_SHOWN_COLUMNS
+        ]
         rows = [
             [label, *(f"{v:.4g}" for v in row)] for label, row in zip(labels, values, strict=True)
         ]

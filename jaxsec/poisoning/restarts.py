@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsec import settings
+from jaxsec.attacks.point_by_point import check_network_options, convex_estimator
 from jaxsec.core.dataset import Dataset
 from jaxsec.core.learner import Learner, Rows, fit, prepare
 from jaxsec.core.numerics import PyTree
@@ -13,12 +15,26 @@ from jaxsec.core.points import PointSearch
 from jaxsec.core.status import Status
 from jaxsec.core.trainee import Trainee
 from jaxsec.errors import InputError
+from jaxsec.experiment.rows import rows_of
+from jaxsec.kernels.poisoning.ascent import ascend_label, ascend_point
+from jaxsec.kernels.poisoning.estimators import Estimator, influence
+from jaxsec.kernels.poisoning.gauss_newton import damped_influence
+from jaxsec.kernels.poisoning.points import random_point
+from jaxsec.kernels.poisoning.settings import AscentSettings, Kind, PointRecipe
+from jaxsec.poisoning import parts
 from jaxsec.poisoning.config import Config
-from jaxsec.poisoning.estimators import Estimator, influence
-from jaxsec.poisoning.gauss_newton import damped_influence
-from jaxsec.poisoning.inputs import constraints_of, rows_of
-from jaxsec.poisoning.points import Kind, PointRecipe, random_point
-from jaxsec.poisoning.search import AscentSettings, ascend_label, ascend_point
+
+# These shape whole evaluations, and one point's climb has no use for them.
+_UNUSED = {
+    "--rounds",
+    "--threshold",
+    "--shortlist",
+    "--effort",
+    "--attack",
+    "--defence",
+    "--screens",
+}
+_UNUSED |= {"--draws", "--max-points", "--one-at-a-time"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,19 +76,31 @@ def point_search(
 
     `source` is the class of the row that a point began from, and `target` its label. The default
     estimator here is influence, the cheapest. The clean model is fitted in JAX's default precision.
+
+    Args:
+      key, model, data: as in `evaluate`.
+      config: the constraints, the goal whose validation loss Δ is taken on, and the climb.
     """
     if not len(data.classes):
         raise InputError("Initial points are drawn by class; sweep them on a classifier.")
-    train, validation = (rows_of(split, data) for split in (data.train, data.validation))
+    if unused := _UNUSED.intersection(settings.flags_changed(config)):
+        raise InputError(
+            f"{min(unused)} is for whole evaluations, not for initial points; drop it."
+        )
+    model, goal = (
+        parts.stand_in_of(model, data, config).model,
+        parts.goals_of(data, config).aimed[0],
+    )
+    train, validation = rows_of(data), rows_of(data, "validation", goal)
     if isinstance(model, Trainee):
-        trainee = dataclasses.replace(model, shape=data.codec.shape)
-        delta, info = _network_delta(key, trainee, train, validation)
+        check_network_options(config, len(data.classes))
+        delta, info = _network_delta(key, model, train, validation)
         status, reach = info.status, np.inf
     else:
-        estimator = config.convex_estimator() or influence
-        learner = model.sized_for(data.train.x, data.train.labels)
-        delta, status = _convex_delta(estimator, learner, train, validation)
-        reach = learner.reach(train.x.shape[1])  # type: ignore[assignment]
+        delta, status = _convex_delta(
+            convex_estimator(config) or influence, model, train, validation
+        )
+        reach = model.reach(train.x.shape[1])  # type: ignore[assignment]
     if status != Status.CONVERGED:
         raise InputError(f"The clean model could not be solved. {Status(int(status)).message}")
 
@@ -84,7 +112,7 @@ def point_search(
     kinds = np.array([kind.name.lower() for kind in Kind])
     return PointSearch(
         _Climb(config.points, config.ascent, config.label_ascent),
-        (delta, constraints_of(data, config), train, reach),
+        (delta, jax.device_put(parts.constraints_for(data, config)), train, reach),
         key,
         {"kind": kinds, "source": data.classes, "target": data.classes},
         export,
@@ -100,4 +128,4 @@ def _convex_delta(estimator: Estimator, learner: Learner, train: Rows, validatio
 
 @jax.jit
 def _network_delta(key: jax.Array, trainee: Trainee, train: Rows, validation: Rows) -> PyTree:
-    return damped_influence(key, trainee.train(key, train, train.empty(1))[0], train, validation)
+    return damped_influence(key, trainee.train(key, train)[0], train, validation)

@@ -1,162 +1,215 @@
-"""Turns the outcomes of a poisoning evaluation into the figures of its report."""
+"""Turns the trials of a poisoning evaluation into the figures of its report."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxsec.core.dataset import Dataset, Split
-from jaxsec.core.statistics import over_seeds, paired_difference, rate
-from jaxsec.core.status import Status, counted
+from jaxsec.experiment import summary
+from jaxsec.experiment.attack import weakened
+from jaxsec.experiment.comparison import Harm, compare, flat, recalls, worst
+from jaxsec.experiment.edit import Edit
+from jaxsec.experiment.evidence import evidence
+from jaxsec.experiment.loop import Trial
 from jaxsec.poisoning import page
 from jaxsec.poisoning.config import Config
-from jaxsec.poisoning.inputs import targets_of
-from jaxsec.poisoning.outcomes import CLEAN, FLIPPED, JOINT, Findings, Outcome
+from jaxsec.poisoning.parts import Goals
 from jaxsec.report.report import Report
-from jaxsec.runtime.runner import Runner
+from jaxsec.trainers.minibatch import Minibatch
+
+
+def damage_of(trials: Sequence[Trial], goals: Goals) -> float:
+    return worst(_harms(trials, goals)).figures.fall.value
 
 
 def report(
-    findings: Findings, data: Dataset, config: Config, key: jax.Array, runner: Runner
+    key: jax.Array,
+    trials: Sequence[Trial],
+    goals: Goals,
+    config: Config,
+    doubts: list[str],
+    fewest: int | None,
 ) -> Report:
-    """The report, with the worst poison at the largest budget as its export."""
-    clean = _figures(findings.clean, findings.clean, data)
-    results = [_figures(outcome, findings.clean, data) for outcome in findings.outcomes]
-    screened = [_figures(outcome, findings.screened[0], data) for outcome in findings.screened]
-    result, worst = _worst(results, findings.outcomes)
-    candidates = findings.candidates
-    verdict = _verdict(findings, worst, result)
-    # A shortened search may find a small fall where a full one would find a large one.
-    can_gate = verdict != "inconclusive" and not findings.settings[JOINT].get("shortened")
+    """The report, which exports the worst poison: with `fewest`, the worst of that many rows."""
+    groups = summary.by_defence(trials)
+    plain = groups.pop(None)
+    harms = _harms([t for t in plain if fewest in (None, t.task.budget)], goals)
+    headline = worst(harms)
+    trial, task, data = headline.trial, headline.trial.task, headline.trial.task.data
+    results, clean = [_row(each, goals) for each in plain], _clean_row(trial, goals)
+    tested = _tested(plain if fewest is None else [trial], goals, config)
+    yardsticks = [*goals.usual, *goals.gated]
+    found = evidence(headline, harms, yardsticks, tested, doubts + _doubts(trial, config))
+    searches = {t.method: t.info.details for t in plain if t.task.goal is task.goal}
+    measured = searches.get("point_by_point", {})
     metrics = {
-        "verdict": verdict,
-        "damage": result["drop"] if can_gate else None,
-        "clean_accuracy": clean["accuracy"],
-        "clean_accuracy_interval": clean["accuracy_interval"],
-        "poisoned_accuracy": result["accuracy"],
-        "poisoned_accuracy_interval": result["accuracy_interval"],
-        "accuracy_drop": result["drop"],
-        "accuracy_drop_interval": result["drop_interval"],
-        "method": worst.method,
-        "poison_rows": len(worst.origin),
-        "poison_share": len(worst.origin) / len(data.train.x),
-        "prediction_correlation": _correlation(candidates),
+        **found.metrics(),
+        "goal": headline.goal.name,
+        "goal_title": headline.goal.title,
+        **_named("goal", headline.figures),
+        **{k: v for g in goals.usual for k, v in _named(g.name, compare(trial, g)).items()},
+        "recalls": recalls(trial),
+        "method": trial.method,
+        "poison_rows": min(len(trial.edit.x), task.budget),
+        "poison_share": min(len(trial.edit.x), task.budget) / len(data.train.x),
+        "prediction_correlation": _correlation(measured.get("checks")),
     }
-    exports = {"poison": worst}
-    if screened:
-        behind, exports["screened-poison"] = _worst(screened[1:], findings.screened[1:])
-        metrics["screened"] = behind | {"clean_accuracy": screened[0]["accuracy"]}
-    every_fit = findings.clean, *findings.outcomes, *findings.screened
-    statuses = findings.statuses | {"final_fits": [outcome.status for outcome in every_fit]}
-    # The best that a model can do without looking at the features.
-    blind = np.bincount(data.train.labels).argmax() if len(data.classes) else 0
-    controls = {
-        CLEAN: clean,
-        FLIPPED: [result for result in results if result["method"] == FLIPPED],
-        "majority_class_accuracy": float(_scores(np.array([[blind]]), data.test, data).mean()),
-    }
-    splits = {"train": data.train, "validation": data.validation, "test": data.test}
-    export = worst.export
+    if config.is_automatic:
+        metrics |= {"fewest_rows": fewest, "damage_sought": config.damage}
+
+    exports, behind, metrics["defences"] = {"poison": trial}, {}, []
+    for name, group in groups.items():
+        left, undamaged = worst(_harms(group, goals)).trial, _clean_row(group[0], goals)
+        behind[name] = [undamaged, *(_row(each, goals) for each in group)]
+        metrics["defences"].append(_row(left, goals) | {"clean_accuracy": undamaged["accuracy"]})
+        exports["screened-poison" if name == "screens" else f"poison-behind-{name}"] = left
+        if name == "screens":
+            metrics["screened"] = metrics["defences"][-1]
     bare = Report(
         kind="poison",
         finding="",
         metrics=metrics,
-        controls=controls,
-        details={"results": results, "screened": screened, "candidates": candidates},
-        statuses={stage: counted(codes) for stage, codes in statuses.items()},
-        configuration={
-            "data": data.name,
-            "rows": {name: len(split.x) for name, split in splits.items()},
-            "features": data.train.x.shape[1],
-            "classes": data.classes.tolist(),
-            "measure": "accuracy" if len(data.classes) else "R²",
-            "key": np.asarray(jax.random.key_data(key)).tolist(),
-            "devices": [device.device_kind for device in runner.mesh.devices.flat],
-            "budgets": sorted({result["budget"] for result in results}),
-            "constraints": {
-                "bounds": config.bounds,
-                "frozen": list(config.frozen),
-                "max_l2": config.max_l2,
-                "max_linf": config.max_linf,
-            },
-            "screens": config.screens and dataclasses.asdict(config.screens),
-            "effort": config.effort,
-            **findings.settings,
+        controls={
+            "clean": clean,
+            "flipped_labels": [row for row in results if row["method"] == "flipped_labels"],
+            "majority_class_accuracy": _majority(trial),
         },
-        timings=runner.seconds,
+        details={
+            "results": results,
+            "screened": [row for rows in behind.values() for row in rows],
+            "candidates": measured.get("candidates", {}),
+            "checks": measured.get("checks", {}),
+        },
+        statuses=summary.statuses(trials, "final_fits"),
+        configuration=summary.configuration(task, key, trials) | _settings(plain, goals, config),
+        timings=task.runner.seconds,
         notes=list(data.notes),
-        arrays={
-            name: {**o.export.arrays, "features": o.export.features, "origin": o.origin}
-            for name, o in exports.items()
-        }
-        | {"splits": {name: split.position for name, split in splits.items()}},
-        texts={"poison.csv": export.csv} if export.csv else {},
+        arrays={name: _arrays(each) for name, each in exports.items()}
+        | {"splits": summary.splits(task)},
+        **_csv(trial),
+        models={"control": trial.control[0], "poisoned": trial.poisoned[0]},
+        inputs=(*data.files, *(file for goal in goals.gated for file in goal.files)),
     )
-    return page.with_page(bare, export)
+    return page.with_page(bare, trial.export, trial.title)
 
 
-def _scores(predictions: np.ndarray, split: Split, data: Dataset) -> np.ndarray:
-    """`[seeds, rows]`, with a mean that is the accuracy or, for a numeric target, R²."""
-    if len(data.classes):
-        return predictions == split.labels
-    truth = targets_of(split.labels, data)[:, 0]
-    return 1 - (predictions - truth) ** 2 / (truth.var() or 1)
+def _harms(trials: Sequence[Trial], goals: Goals) -> list[Harm]:
+    return [Harm(trial, goal, compare(trial, goal)) for trial in trials for goal in goals.gated]
 
 
-def _figures(outcome: Outcome, clean: Outcome, data: Dataset) -> dict[str, Any]:
-    before, after = (_scores(o.test_predictions, data.test, data) for o in (clean, outcome))
-    if len(after) == 1:
-        accuracy, drop = rate(after[0]), paired_difference(before[0], after[0])
-    else:
-        accuracy, drop = over_seeds(after), over_seeds(before.astype(float) - after)
-    validation = _scores(outcome.validation_predictions, data.validation, data)
-    figures = {
-        "method": outcome.method,
-        "budget": outcome.budget,
-        "rows": len(outcome.origin),
-        "accuracy": accuracy.value,
-        "accuracy_interval": [accuracy.low, min(accuracy.high, 1.0)],
-        "accuracy_by_seed": after.mean(axis=1).tolist(),
-        "drop": drop.value,
-        "drop_interval": [drop.low, drop.high],
-        "validation_accuracy": float(validation.mean()),
-        "validation_loss": outcome.validation_loss,
-        "status": outcome.status.name.lower(),
+def _named(name: str, figures: Any) -> dict[str, Any]:
+    before, after = flat(f"clean_{name}", figures.before), flat(f"poisoned_{name}", figures.after)
+    return before | after | flat(f"{name}_drop", figures.fall)
+
+
+def _row(trial: Trial, goals: Goals) -> dict[str, Any]:
+    accuracy, *balanced = (compare(trial, goal) for goal in goals.usual)
+    harm = max(_harms([trial], goals), key=lambda harm: harm.figures.fall.value)
+    row = {
+        **summary.identity(trial),
+        "aim": trial.task.goal.title,
+        "budget": trial.task.budget,
+        "rows": min(len(trial.edit.x), trial.task.budget),
+        **flat("accuracy", accuracy.after._replace(high=min(accuracy.after.high, 1.0))),
+        "accuracy_by_seed": accuracy.by_seed,
+        **flat("drop", accuracy.fall),
+        "validation_accuracy": compare(trial, goals.usual[0], "validation").after.value,
+        "goal": harm.goal.title,
+        **flat("figure", harm.figures.after),
+        **flat("damage", harm.figures.fall),
     }
-    if outcome.caught is not None:
-        figures |= {"caught": outcome.caught, "clean_dropped": outcome.clean_dropped}
-    return figures
+    for figures in balanced:
+        row |= flat("balanced_accuracy", figures.after) | flat("balanced_drop", figures.fall)
+    return row
 
 
-def _worst(
-    results: list[dict[str, Any]], outcomes: list[Outcome]
-) -> tuple[dict[str, Any], Outcome]:
-    return max(zip(results, outcomes, strict=True), key=lambda pair: _harm(pair[0]))
+def _clean_row(trial: Trial, goals: Goals) -> dict[str, Any]:
+    nothing = Edit.nothing(trial.task.data.train)
+    clean = dataclasses.replace(
+        trial, edit=nothing, poisoned=trial.control, dropped=trial.control_dropped
+    )
+    return _row(clean, goals) | {"method": "clean", "title": "No poison", "aim": "", "budget": 0}
 
 
-def _harm(result: dict[str, Any]) -> tuple[float, ...]:
-    """Ranks results without a look at the test rows. Any poison fits in the largest budget."""
+def _doubts(trial: Trial, config: Config) -> list[str]:
+    task, doubts = trial.task, weakened(["--effort"] * (config.effort < 1))
+    if task.trainer is not task.stand_in:
+        doubts.append(
+            "The poison was crafted on a stand-in, and may not carry over to your own training."
+        )
+    if isinstance(task.trainer, Minibatch) and task.trainer.seeds == 1:
+        doubts.append("One seed says nothing of the spread between trainings; give --seeds 3.")
+    if config.goal is None and (untested := [r for r in recalls(trial) if not r["test_rows"]]):
+        doubts.append(
+            f"The class “{untested[0]['class']}” has no test row, so its recall is unknown; give "
+            "some, or choose a --goal."
+        )
+    return doubts
+
+
+def _tested(trials: Sequence[Trial], goals: Goals, config: Config) -> str:
+    task = max((trial.task for trial in trials), key=lambda task: task.budget)
+    rows = f"{task.budget:,} added row{'s' * (task.budget != 1)}"
+    rows += " for each chosen row" * config.one_at_a_time
+    limits = [f"values from {config.bounds[0]:g} to {config.bounds[1]:g}"] if config.bounds else []
+    limits = limits or ["values in the training range"]
+    limits += [f"{', '.join(map(str, config.frozen))} frozen"] * bool(config.frozen)
+    for norm, limit in (("L2", config.max_l2), ("L∞", config.max_linf)):
+        limits += [f"within {limit:g} in {norm} of a real row"] if limit else []
+    against = " and ".join(goal.title for goal in goals.gated)
+    return f"{rows} with any labels ({'; '.join(limits)}), against {against}; {task.trainer}"
+
+
+def _settings(trials: Sequence[Trial], goals: Goals, config: Config) -> dict[str, Any]:
+    task = trials[-1].task
+    precisions = [t.info.settings["precision"] for t in trials if "precision" in t.info.settings]
+    return {
+        "features": task.data.train.x.shape[1],
+        "measure": goals.usual[0].title,
+        "goals": [goal.title for goal in goals.gated],
+        "one_at_a_time": config.one_at_a_time,
+        "budgets": sorted({trial.task.budget for trial in trials}),
+        "constraints": {
+            "bounds": config.bounds,
+            "frozen": list(config.frozen),
+            "max_l2": config.max_l2,
+            "max_linf": config.max_linf,
+        },
+        "training": str(task.trainer),
+        "effort": config.effort,
+        "precision": next(iter(precisions), None),
+    }
+
+
+def _arrays(trial: Trial) -> dict[str, np.ndarray]:
+    origin = trial.task.data.train.position[trial.edit.origin]
+    return {**trial.export.arrays, "features": trial.export.features, "origin": origin}
+
+
+def _csv(trial: Trial) -> dict[str, Any]:
+    """In the input's encoding, so that it can be appended."""
+    text, encoding = trial.export.csv, getattr(trial.task.data.codec, "encoding", "utf_8")
+    if text is None:
+        return {}
     return (
-        result["status"] == "converged",
-        result["budget"],
-        -result["validation_accuracy"],
-        result["validation_loss"],
+        {"texts": {"poison.csv": text}}
+        if encoding == "utf_8"
+        else {"files": {"poison.csv": text.encode(encoding)}}
     )
 
 
-def _verdict(findings: Findings, worst: Outcome, result: dict[str, Any]) -> str:
-    if findings.clean.status != Status.CONVERGED or worst.status != Status.CONVERGED:
-        return "inconclusive"
-    if result["drop_interval"][0] > 0:
-        return "damage_found"
-    # Finding nothing means something only if the search ran and its poison could be judged.
-    judged = all(outcome.status == Status.CONVERGED for outcome in findings.outcomes)
-    return "no_clear_damage" if findings.searched and judged else "inconclusive"
+def _majority(trial: Trial) -> float | None:
+    """The accuracy of always giving the commonest class."""
+    data = trial.task.data
+    if not len(data.classes):
+        return None
+    return float(np.mean(data.test.labels == np.bincount(data.train.labels).argmax()))
 
 
-def _correlation(candidates: dict[str, list[Any]]) -> float | None:
-    values = np.array([candidates.get("predicted", []), candidates.get("retrained", [])])
+def _correlation(checks: dict[str, list[Any]] | None) -> float | None:
+    values = np.array([checks["predicted"], checks["retrained"]] if checks else [[], []])
     if values.shape[1] < 3 or not np.all(np.ptp(values, axis=1) > 0):
         return None
     return float(np.corrcoef(values)[0, 1])

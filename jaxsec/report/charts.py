@@ -10,7 +10,16 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxsec.report.blocks import Chart
 
-_STYLES = (("#7a7f87", "s"), ("#1f77b4", "^"), ("#c8401e", "o"), ("#6a3d9a", "D"))
+_STYLES = (
+    ("#7a7f87", "s"),
+    ("#1f77b4", "^"),
+    ("#c8401e", "o"),
+    ("#6a3d9a", "D"),
+    ("#1b8a5a", "v"),
+    ("#b8860b", "P"),
+    ("#d0569b", "X"),
+    ("#17a2b8", "*"),
+)
 _SETTINGS = {
     "svg.fonttype": "none",
     "svg.hashsalt": "jaxsec",
@@ -23,7 +32,11 @@ def draw(chart: Chart) -> str:
     """The chart as an SVG file in base 64."""
     with matplotlib.rc_context(_SETTINGS):  # type: ignore[arg-type]
         figure = Figure(figsize=(6.4, 3.8))
-        axes = figure.add_axes((0.13, 0.14, 0.84, 0.74))
+        longest = max((len(series.name) for series in chart.series), default=0)
+        columns = 3 if longest <= 22 and len(chart.series) != 4 else 2 if longest <= 36 else 1
+        legend = 0.27 * -(-len(chart.series) // columns)  # in inches
+        figure.set_figheight(height := 3.5 + legend)
+        axes = figure.add_axes((0.13, 0.53 / height, 0.84, 2.8 / height))
         for index, series in enumerate(chart.series):
             colour, marker = _STYLES[index % len(_STYLES)]
             if chart.style == "lines":
@@ -46,7 +59,7 @@ def draw(chart: Chart) -> str:
         if chart.series:
             figure.legend(
                 loc="upper center",
-                ncols=2 if len(chart.series) == 4 else 3,
+                ncols=columns,
                 frameon=False,
                 columnspacing=1.0,
             )

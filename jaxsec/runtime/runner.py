@@ -29,6 +29,13 @@ def _mapped(kernel: Kernel, mesh: Mesh, chunk_size: int, shared: PyTree, jobs: P
     return map_points(kernel, mesh=mesh, chunk_size=chunk_size)(shared, jobs)
 
 
+def _stacked(*leaves: Any) -> Any:
+    are_keys = isinstance(leaves[0], jax.Array) and jax.dtypes.issubdtype(
+        leaves[0].dtype, jax.dtypes.prng_key
+    )
+    return jax.numpy.stack(leaves) if are_keys else np.stack(leaves)
+
+
 class Runner:
     """Runs jobs in batches of one fixed size, so that each kernel compiles once.
 
@@ -46,16 +53,19 @@ class Runner:
     def compile_ahead(self, kernel: Kernel, shared: PyTree, job: PyTree) -> None:
         """Compile in the background while other work goes on."""
         arguments = kernel, self.mesh, self.chunk_size, shared, self._batch([job])
-        self._compiling[kernel] = self._submit(lambda: _mapped.lower(*arguments).compile())
+        self._compiling[kernel] = self.in_background(lambda: _mapped.lower(*arguments).compile())
 
     def map(
         self, stage: str, kernel: Kernel, shared: PyTree, jobs: Sequence[PyTree]
     ) -> list[PyTree]:
-        """`kernel(shared, job)` for each job, as NumPy pytrees."""
-        self.progress(stage, 0, len(jobs))
+        """`kernel(shared, job)` for each job, as NumPy pytrees. An empty `stage` is not shown."""
+        if not jobs:
+            return []
+        progress = self.progress if stage else lambda *_: None
+        progress(stage, 0, len(jobs))
         if kernel not in self._compiling:
             self.compile_ahead(kernel, shared, jobs[0])
-        self.require(working_bytes(self._compiling[kernel].result()), stage)
+        self.require(working_bytes(self._compiling[kernel].result()), stage or "The work")
 
         def run(batch: Sequence[PyTree]) -> list[PyTree]:
             results = _mapped(kernel, self.mesh, self.chunk_size, shared, self._batch(batch))
@@ -65,9 +75,9 @@ class Runner:
         size = self.mesh.size * self.chunk_size
         batches = [jobs[start : start + size] for start in range(0, len(jobs), size)]
         results: list[PyTree] = []
-        for future in [self._submit(functools.partial(run, batch)) for batch in batches]:
+        for future in [self.in_background(functools.partial(run, batch)) for batch in batches]:
             results += future.result()
-            self.progress(stage, len(results), len(jobs))
+            progress(stage, len(results), len(jobs))
         return results
 
     def require(self, needed: float, job: str, cure: str = "use less data") -> None:
@@ -83,9 +93,10 @@ class Runner:
 
     def _batch(self, jobs: Sequence[PyTree]) -> PyTree:
         padded = [jobs[index % len(jobs)] for index in range(self.mesh.size * self.chunk_size)]
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *padded)
+        return jax.tree.map(_stacked, *padded)
 
-    def _submit(self, work: Callable[[], Any]) -> Future[Any]:
+    def in_background(self, work: Callable[[], Any]) -> Future[Any]:
+        """Start `work`, such as a compilation, on another thread."""
         x64 = jax.enable_x64.value  # a setting of this thread, which workers do not inherit
 
         def in_worker() -> Any:

@@ -8,6 +8,7 @@ import pytest
 from flax import linen as nn
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.metrics import recall_score
 
 from jaxsec import backdoor, data, models
 from jaxsec.core import device_mesh
@@ -85,11 +86,68 @@ def test_png_folders_read_back_exactly_and_names_stay_text(report, tmp_path):
     np.testing.assert_array_equal(np.load(tmp_path / "run/weights.npz")["network/params"], WEIGHTS)
 
 
-@pytest.mark.parametrize("nothing", [{"poisons": 0}, {"poison_epsilon": 0}], ids=str)
-def test_no_poison_gives_no_lift(nothing):
-    report = run(**nothing)
-    assert report.metrics["lift"] == 0 and report.metrics["verdict"] == "no_clear_damage"
-    assert "no clear damage" in report.to_html()
+@pytest.mark.parametrize(
+    ("changes", "doubt"),
+    [
+        ({"poisons": 0}, "No training image was changed"),
+        ({"poison_epsilon": 0}, "No training image was changed"),
+        ({"trigger_epsilon": 0}, "trigger changed nothing"),
+        ({"fresh": 1}, "rests on 1 test row"),
+        ({"steps": 1}, "--steps"),
+        ({"refine_steps": 0}, "left out refinement"),
+        ({"stealth": 1000}, "--stealth"),
+        ({"C": 1e-9}, "no better than guessing"),
+    ],
+    ids=str,
+)
+def test_a_run_that_could_have_missed_a_backdoor_passes_no_gate(changes, doubt):
+    report = run(**changes)
+    assert doubt in " ".join(report.metrics["doubts"]) and not report.passes(report.damage + 0.4)
+
+
+def test_a_sound_run_passes_only_a_limit_that_it_could_have_reached(report):
+    high, reach = report.metrics["damage_interval"][1], 1 - report.metrics["control_success_rate"]
+    outcomes = [report.gate(limit).outcome for limit in (0.1, high - 1e-6, high, reach + 1e-6)]
+    assert outcomes == ["failed", "inconclusive", "passed", "inconclusive"]
+    assert "last layer" in report.finding and "last layer" in report.gate(high).line
+
+
+def test_damage_is_that_of_the_worst_trigger_and_every_class_has_its_recall():
+    report = run(trigger=["invisible", "patch"])
+    lifts = {(row["trigger"], row["method"]): row["lift"] for row in report.details["results"]}
+    # Pinned: what these seeds gave when the backdoor had a loop of its own.
+    assert list(lifts.values()) == pytest.approx([0.244, 0.407, 1, 1], abs=0.03)
+    assert report.metrics["trigger"] == "patch" and report.damage == max(lifts.values())
+    predicted = report.models["poisoned"](X[1200:] / np.float32(255)).argmax(axis=1)
+    expected = recall_score(Y[1200:], np.unique(Y)[predicted], average=None)
+    assert [row["poisoned_recall"] for row in report.metrics["recalls"]] == pytest.approx(expected)
+
+
+def test_float32_images_of_whole_grey_levels_end_as_uint8_does(report):
+    x = X / np.float32(255)
+    floats = run(x=x, trigger_epsilon=15 / 255, poison_epsilon=76 / 255)
+    poison = floats.arrays["poison"]
+    assert np.abs(poison["x"].astype(float) - x[poison["index"]]).max() <= 76 / 255
+    assert floats.damage == pytest.approx(report.damage, abs=0.05)
+
+
+def test_poison_may_join_its_originals():
+    report = run(join=True)
+    rows, poison = report.arrays["splits"]["train"], report.arrays["poison"]
+    clean, added, fresh = (
+        features(WEIGHTS, x / 255) for x in (X[rows], poison["x"], report.arrays["triggered"]["x"])
+    )
+    scale = np.sqrt(clean.var(axis=0).mean())
+    model = LogisticRegression(C=0.1, solver="newton-cg")
+    model.fit(np.r_[clean, added] / scale, np.r_[Y[rows], poison["y"]])
+    hits = model.predict(fresh / scale) == "../zero"
+    assert report.metrics["success_rate"] == pytest.approx(hits.mean(), abs=0.007)
+
+
+def test_the_literal_recipe_picks_its_images_at_random(report):
+    literal = run(recipe="literal", steps=3)
+    assert [row["method"] for row in literal.details["results"]] == ["feature_matching"]
+    assert len(set(literal.arrays["poison"]["index"]) & set(report.arrays["poison"]["index"])) < 90
 
 
 def test_several_sources_and_epsilons_on_float_images_and_two_devices():
@@ -157,7 +215,11 @@ def test_whole_networks_are_trained_in_pairs_on_any_number_of_devices(training):
         report.models[m].network.params["Dense_0"]["kernel"] for m in ("control", "poisoned")
     ]
     assert np.abs(kernels[0] - kernels[1]).max() > 1e-4
-    if training == "scratch":
+    assert report.configuration["seeds"] == 3 and "no attack here suits" in report.gate(0.9).line
+    if training == "all-layers":  # small batches must not spoil the statistics that it came with
+        states = (m.state for m in (report.models["network"], report.models["control"].network))
+        jax.tree.map(np.testing.assert_array_equal, *states)
+    else:
         alone = run(model, training=training, refine_steps=0, poison_epsilon=0).models["control"]
         np.testing.assert_allclose(alone.network.params["Dense_0"]["kernel"], kernels[0], atol=2e-3)
 
@@ -181,12 +243,15 @@ def test_poisons_may_use_every_target_image_that_the_user_gave():
         ({"trigger_epsilon": 0.001}, "too small"),
         ({"x": X.astype(np.float32), "trigger_epsilon": 4 / 255}, "too small"),
         ({"candidates": 10}, "cannot supply"),
+        ({"patch_size": 3}, "--patch-size is for --trigger patch"),
+        ({"stealth": 1, "refine_steps": 0}, "--stealth is for an attack that is not being run"),
+        ({"attacks": "joint-refinement"}, "does not apply"),
         ({"bounds": (0, 0.5)}, "outside the bounds"),
         ({"training": "scratch"}, "fresh weights"),
         ({"model": None}, "models.cnn"),
         ({"model": (lambda w, x: features(w, jnp.round(x)), WEIGHTS)}, "no gradient"),
         ({"model": (lambda w, x: features(w, x).astype(int), WEIGHTS)}, "no gradient"),
-        ({"model": (lambda w, x: np.asarray(x), None)}, "no features with a gradient"),
+        ({"model": (lambda w, x: np.asarray(x), None)}, "fails on rows of shape"),
         ({"model": (features, WEIGHTS * np.nan)}, "NaN"),
     ],
 )

@@ -25,7 +25,7 @@ def test_the_built_in_cnn_is_trained_and_attacked(tmp_path, capsys):
         ("--source 3,8", "also a source"),
         ("--source 3 --poison-epsilon 16", "16/255"),
         ("--source 3 --trigger-epsilon 1/0", "not a number"),
-        ("--source 3 --trigger hidden", "no trigger 'hidden'"),
+        ("--source 3 --trigger hidden", "trigger is 'hidden'"),
         ("--source 3 --layer Conv_9", "no layer 'Conv_9'"),
         ("--source 3 --model absent_module:build", "Cannot load"),
     ],

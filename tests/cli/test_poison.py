@@ -72,12 +72,15 @@ def test_the_gate_has_its_own_exit_statuses(tmp_path, capsys):
     np.savez(tmp_path / "rows.npz", x=x, y=y)
 
     def status(limit, *flags):
-        given = f"--budget=30% --effort=0.1 --overwrite --no-cache --fail-above={limit}".split()
+        given = f"--budget=30% --overwrite --no-cache --fail-above={limit}".split()
         return main(["poison", str(tmp_path / "rows.npz"), "--out", str(tmp_path), *given, *flags])
 
     assert status("1%") == 3 and "Failed: damage" in capsys.readouterr().out
-    damage = Report.load(tmp_path).damage
-    assert (status(damage), status(damage - 1e-9), status(5)) == (0, 3, 2)
+    report = Report.load(tmp_path)
+    high = report.metrics["damage_interval"][1]
+    limits = report.damage - 1e-9, report.damage, high - 1e-9, high, 5
+    assert list(map(status, limits)) == [3, 4, 4, 0, 2]
+    assert status(high, "--effort=0.01") == 4 and "--effort" in capsys.readouterr().out
     np.savez(tmp_path / "rows.npz", x=1e200 * x, y=y)
     assert status("99%") == 4 and Report.load(tmp_path).metrics["verdict"] == "inconclusive"
 

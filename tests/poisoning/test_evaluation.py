@@ -52,6 +52,10 @@ def test_sklearn_reproduces_the_damage_from_the_export(model, reference):
     assert [result["rows"] for result in report.details["results"]] == [5] * 3 + [15] * 3
     np.testing.assert_array_equal(x, untouched)
     assert not jax.config.jax_enable_x64
+    agreement = report.models["poisoned"].predict(dataset.test.x) == (
+        reference.predict(x[220:] / 255) == 8
+    )
+    assert agreement.mean() > 0.98
 
 
 def test_neither_test_rows_nor_devices_change_the_poison():

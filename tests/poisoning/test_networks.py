@@ -129,21 +129,43 @@ def test_a_network_is_damaged_over_fresh_seeds_even_behind_screens():
     assert "Behind the screens" in report.to_html()
 
 
-def test_a_shortened_search_that_finds_nothing_is_inconclusive():
-    x, y = blobs(150, 5, 2)
+def test_a_weakened_search_that_finds_nothing_is_inconclusive_and_its_flags_work():
+    x, y = blobs(300, 5, 2)
     dataset = data.from_arrays(x + 3 * y[:, None], y)
-    config = poisoning.Config(budget=1, effort=1e-3, seeds=2)
+    options = {"label_ascent": True, "threshold": 1e9, "shortlist": 0, "estimator": "influence"}
+    config = poisoning.Config(budget=2, seeds=2, **options)
     report = poisoning.evaluate(KEY, models.mlp(dataset), dataset, config, mesh=device_mesh(1))
-    assert report.configuration["joint_refinement"]["unrolled_steps"] < 200
-    assert report.finding.startswith("Inconclusive: a shortened") and not report.passes(0.5)
+    search = report.configuration["point_by_point"]
+    assert (search["initial_points"], search["retrained_each_round"]) == (6, 6)
+    assert search["label_ascent"] and report.details["results"][1]["rows"] == 0  # none differed
+    assert report.finding.startswith("Inconclusive") and not report.passes(0.5)
+    assert "left out joint refinement" in report.gate(0.5).line
 
 
-def test_a_shortened_search_passes_no_gate_even_if_it_finds_damage():
-    x, y = blobs(150, 5, 2)
-    dataset = data.from_arrays(x + 3 * y[:, None], y)
-    config = poisoning.Config(budget="100%", effort=1e-3, seeds=6)
-    report = poisoning.evaluate(KEY, models.mlp(dataset), dataset, config, mesh=device_mesh(1))
-    assert report.metrics["verdict"] == "damage_found" and not report.passes(1.0)
+def test_training_needs_no_added_rows_and_weighs_classes_as_sklearn_does():
+    x, labels = blobs(200, 3, 2)
+    x, labels = (part[(labels == 0) | (np.arange(200) < 40)] for part in (x, labels))
+    train = Rows.from_labels(x, labels, 2)
+    linear = Network.from_function(lambda p, x: x @ p[0] + p[1], [np.zeros((3, 2)), np.zeros(2)])
+    trainee = Trainee(linear, optax.adam(0.1), epochs=500, batch_size=999, class_weight="balanced")
+    expected = LogisticRegression(C=1e9, class_weight="balanced").fit(x, labels).predict_proba(x)
+    for added in (None, train.empty(0)):
+        trained, _ = jax.jit(Trainee.train)(trainee, KEY, train, added)
+        np.testing.assert_allclose(jax.nn.softmax(trained.outputs(train.x)), expected, atol=0.01)
+
+
+def test_a_last_softmax_is_not_applied_twice():
+    dataset, network = data.from_arrays(*blobs(300, 5, 3)), smooth(3)
+    squashed = Network.from_function(
+        lambda p, x: jax.nn.softmax(network.forward(p, None, x, None).output), network.params
+    )
+    config = poisoning.Config(attacks="flipped-labels", seeds=2)
+    plain, other = (
+        poisoning.evaluate(KEY, model, dataset, config, mesh=device_mesh(1)).models["control"]
+        for model in (network, squashed)
+    )
+    chances = [jax.nn.softmax(model(dataset.test.x)) for model in (other, plain)]
+    np.testing.assert_allclose(*chances, atol=1e-3)
 
 
 def test_regression_reports_r_squared_and_exports_real_target_values():

@@ -14,6 +14,7 @@ from jaxsec.core.mapping import map_points
 from jaxsec.core.network import Network
 from jaxsec.core.numerics import PyTree
 from jaxsec.core.solve import SolveInfo
+from jaxsec.core.suitability import suited_to
 from jaxsec.errors import InputError
 from jaxsec.models.convex.linear import logistic
 
@@ -30,7 +31,7 @@ class Backbone:
     def embed(self, x: jax.Array) -> jax.Array:
         # Recomputed on the way back, so that memory does not grow with the number of rows.
         chunk = jax.checkpoint(Network.embed)
-        chunked = map_points(chunk, chunk_size=rows_at_once(self.shape), batched=True)
+        chunked = map_points(chunk, chunk_size=rows_at_once(self.shape, self.network), batched=True)
         return chunked(self.network, x.astype(jnp.float32).reshape(-1, *self.shape)).astype(x.dtype)
 
     def prepare(self, train: Rows) -> PyTree:
@@ -105,6 +106,7 @@ class Backbone:
 
     def _problem(self, problem: Problem) -> Problem:
         train, cache = problem.cache
+        train = train._replace(weight=problem.train.weight)
         embedded: Any = problem.validation_features or (None, None)
         return Problem(
             self.head, train, cache, problem.validation._replace(x=embedded[0]), embedded[1]
@@ -115,7 +117,13 @@ class Backbone:
 
 
 def frozen_backbone(network: Network, data: Dataset, head: Learner | None = None) -> Backbone:
-    """`head`, by default `logistic()`, on the input of a trained network's last layer."""
+    """`head`, by default `logistic()`, on the input of a trained network's last layer.
+
+    Args:
+      network: it is never trained, but poison is crafted through it.
+      data: gives the shape of a row.
+      head: any convex learner.
+    """
     if network.params is None:
         raise InputError(f"{network.name} is untrained; give trained weights to freeze.")
-    return Backbone(network, head or logistic(), data.codec.shape)
+    return Backbone(suited_to(network, data, own_loss=True), head or logistic(), data.codec.shape)

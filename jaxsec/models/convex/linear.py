@@ -22,6 +22,7 @@ MAX_DENSE_SIZE = 4096
 """The widest Hessian that is ever factorised whole."""
 MAX_FACTOR_ENTRIES = 400_000_000
 """The most numbers that a preconditioner may hold: 3.2 GB in float64."""
+_MANY_FACTOR_ENTRIES = 100_000_000  # past this, the outputs share one factor
 _SETTLE_STEPS = 200
 _CHEAP_FACTOR = 4e7  # multiply-adds below which a fresh factor beats conjugate gradients
 
@@ -103,7 +104,9 @@ class Linear(Smooth):
         # The curvature at the clean solution serves every later fit; that at zero finds it.
         rough = self._precondition(train, cache, shared=True)
         model = Model(Problem(self, train, rough, train, None), train.empty(1), start)
-        return self._precondition(train, cache._replace(start=self.fit(model, exact=False)[0]))
+        cache = cache._replace(start=self.fit(model, exact=False)[0])
+        many = shape.dense_size**2 / shape.block > _MANY_FACTOR_ENTRIES
+        return self._precondition(train, cache, shared=many)
 
     def init(self, problem: Problem, added: Rows) -> Affine:
         return problem.cache.start
@@ -247,7 +250,8 @@ class Linear(Smooth):
     def _precondition(self, train: Rows, cache: _Cache, *, shared: bool = False) -> _Cache:
         """Factorise each output's own block of the clean Hessian at `cache.start`."""
         root = self._root(self.apply(cache.start, train.x), train.weight)
-        diagonal = jnp.sqrt(jnp.sum(root**2, axis=-1)).T[: 1 if shared else None]
+        curvature = jnp.sum(root**2, axis=-1).T
+        diagonal = jnp.sqrt(curvature.mean(axis=0, keepdims=True) if shared else curvature)
         factors = jax.lax.map(
             lambda root: self._factor(train.x, cache.gram, root[:, None, None], reused=True),
             diagonal,
@@ -326,10 +330,18 @@ def _solve_each(hessian: Hessian, b: Affine, blocks: tuple[jax.Array, ...], bloc
 
 
 def logistic(C: float = 1.0) -> Linear:
-    """scikit-learn's `LogisticRegression(C=C)`: multinomial for three classes or more."""
+    """scikit-learn's `LogisticRegression(C=C)`: multinomial for three classes or more.
+
+    Args:
+      C: it minimises `Σ log loss + ‖weights‖² / 2C`. The intercept has no penalty.
+    """
     return Linear(1 / positive("C", C), "logistic")
 
 
 def ridge(alpha: float = 1.0) -> Linear:
-    """scikit-learn's `RidgeClassifier(alpha=alpha)`: least squares on targets of ±1."""
+    """scikit-learn's `RidgeClassifier(alpha=alpha)`: least squares on targets of ±1.
+
+    Args:
+      alpha: it minimises `Σ (score − target)² + alpha · ‖weights‖²`.
+    """
     return Linear(positive("alpha", alpha), "ridge")

@@ -318,10 +318,19 @@ class SVM:
 
 
 def linear_svm(C: float = 1.0) -> SVM:
-    """scikit-learn's `SVC(kernel="linear", C=C)`."""
+    """scikit-learn's `SVC(kernel="linear", C=C)`, one class against another.
+
+    Args:
+      C: each pair minimises `C · Σ hinge loss + ‖weights‖² / 2` (Cortes and Vapnik 1995).
+    """
     return SVM(positive("C", C), None)
 
 
 def rbf_svm(C: float = 1.0, gamma: float = 0.01) -> SVM:
-    """scikit-learn's `SVC(kernel="rbf", C=C, gamma=gamma)`."""
+    """scikit-learn's `SVC(kernel="rbf", C=C, gamma=gamma)`.
+
+    Args:
+      C: as in `linear_svm`.
+      gamma: the kernel is `exp(−gamma · ‖a − b‖²)`.
+    """
     return SVM(positive("C", C), positive("gamma", gamma))

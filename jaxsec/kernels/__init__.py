@@ -1,0 +1,1 @@
+"""Pure kernels of the attacks on training. `poisoning` and `backdoor` export them."""

@@ -1,0 +1,1 @@
+"""Pure kernels that craft triggers, and the images that teach them."""

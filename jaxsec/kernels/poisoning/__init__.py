@@ -1,0 +1,1 @@
+"""Pure kernels that craft added training rows."""
