@@ -8,7 +8,7 @@ import jax
 
 from jaxsec.core.cpu.fastpath import fast_gradients
 from jaxsec.core.numerics import PyTree
-from jaxsec.core.tracing import count_operations
+from jaxsec.core.tracing import Trace, count_operations
 
 FeatureFunction = Callable[[PyTree, jax.Array], jax.Array]
 
@@ -80,6 +80,15 @@ class Network:
         x = jax.ShapeDtypeStruct((16, *shape), "float32")
         traced = jax.make_jaxpr(self.forward)(self.params, self.state, x, None)
         return max(count_operations(traced.jaxpr) / 16, 1.0)
+
+    def keeps_statistics(self, shape: tuple[int, ...]) -> bool:
+        """On the host: whether training on rows of `shape` changes the state, as BatchNorm does.
+
+        Frozen weights are state too, but stay as they are. The network must have weights.
+        """
+        x = jax.ShapeDtypeStruct((16, *shape), "float32")
+        trace = Trace(self.forward, self.params, self.state, x, jax.random.key(0))
+        return any(trace.maker(leaf) for leaf in jax.tree.leaves(trace.results.state))
 
     def with_weights(self, params: PyTree, state: PyTree) -> Self:
         return dataclasses.replace(self, params=params, state=state)

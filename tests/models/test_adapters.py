@@ -63,6 +63,7 @@ def test_a_key_turns_on_dropout_and_batch_statistics(kind):
         for state in (network.state, run(network, X).state, first.state)
     )
     assert (before == inferred).all() and not np.allclose(before, trained)
+    assert network.keeps_statistics((5,))
 
 
 def test_the_callers_module_is_left_as_it_was():

@@ -80,6 +80,12 @@ def test_a_training_step_is_pytorchs_and_spares_frozen_weights(frozen_by):
         assert_close(weight, module.state_dict()[path], 1)
 
 
+def test_frozen_weights_are_not_statistics():
+    frozen = models.from_torch(nn.Linear(4, 3).requires_grad_(False))
+    assert frozen.state and not frozen.keeps_statistics((4,))
+    assert models.from_torch(nn.BatchNorm1d(4)).keeps_statistics((4,))
+
+
 def test_features_layouts_and_the_users_module():
     module = small_cnn().double()
     before, generator = copy.deepcopy(module.state_dict()), torch.get_rng_state()
