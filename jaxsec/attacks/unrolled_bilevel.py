@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -123,7 +123,11 @@ class _Refine:
 
     def __call__(self, shared: PyTree, job: _Job) -> tuple[Poison, UnrolledInfo]:
         key, trainee, train, aimed, rules, screens, goal = shared
-        options = {"steps": job.steps, "step_size": job.step_size, "horizon": job.horizon}
+        options: dict[str, Any] = {
+            "steps": job.steps,
+            "step_size": job.step_size,
+            "horizon": job.horizon,
+        }
         refine = functools.partial(
             refine_unrolled, screens=screens, goal=goal, **options | vars(self)
         )

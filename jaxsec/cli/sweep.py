@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from jaxsec.cli import backdoor, hosts, leakage, poison, runtime, sources
 from jaxsec.cli.cells import Cells, key
-from jaxsec.cli.values import rate
 from jaxsec.errors import InputError
+from jaxsec.settings import rate
 
 if TYPE_CHECKING:
     from jaxsec.report import Report
