@@ -13,6 +13,8 @@ from benchmarks.peers import DEVICE, finished
 from jaxsec import models
 from jaxsec.core import Network, device_mesh, map_points
 from jaxsec.core.images import rows_at_once
+from jaxsec.models import hub
+from jaxsec.models.vision.processors import processor_preprocessing
 
 _SMALL_VIT = {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}
 _RESNET_18 = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
@@ -80,16 +82,26 @@ def run(settings):
 
 
 @torch.no_grad()
-def parity(settings):
-    """From the raw pixels of two photographs. transformers rounds its scaled pictures to 8 bits."""
-    pixels = np.stack(load_sample_images().images)
-    for name in PRETRAINED:
-        kind = "" if "dinov2" in name else "ForImageClassification"
-        peer = getattr(transformers, f"AutoModel{kind}").from_pretrained(name).eval()
-        processor = AutoImageProcessor.from_pretrained(name, backend="pil")
-        output = peer(**processor(list(map(Image.fromarray, pixels)), return_tensors="pt"))
+def pretrained(name, pixels):
+    """From raw pixels. transformers rounds its scaled pictures to 8 bits, and jaxsec does not."""
+    kind, x = "" if "dinov2" in name else "ForImageClassification", pixels / np.float32(255)
+    peer = getattr(transformers, f"AutoModel{kind}").from_pretrained(name).eval()
+    processor = AutoImageProcessor.from_pretrained(name, backend="pil")
+    prepare = processor_preprocessing(name, hub.locate(name), peer.config, None)
+    with jax.default_matmul_precision("highest"):
+        ours = jax.jit(Network.run)(models.pretrained(name), x).output
+
+    def error(prepared):
+        output = peer(torch.tensor(np.array(prepared)))
         theirs = (output.logits if kind else output.pooler_output).numpy()
-        with jax.default_matmul_precision("highest"):
-            ours = jax.jit(Network.run)(models.pretrained(name), pixels / np.float32(255)).output
-        error = float(abs(ours - theirs).max() / abs(theirs).max())
-        yield Result(name, quality={"largest relative error": error})
+        return float(abs(ours - theirs).max() / abs(theirs).max())
+
+    rounded = processor(list(map(Image.fromarray, pixels)), return_tensors="np").pixel_values
+    unrounded = jax.jit(prepare)(x).transpose(0, 3, 1, 2)
+    quality = {"largest relative error": error(rounded), "without rounding": error(unrounded)}
+    return Result(name, quality=quality)
+
+
+def parity(settings):
+    photographs = np.stack(load_sample_images().images)
+    yield from (pretrained(name, photographs) for name in PRETRAINED)

@@ -85,7 +85,7 @@ def evaluate(flags: argparse.Namespace, mesh: "Mesh", progress: "Progress | None
 def _config(flags: argparse.Namespace) -> Config:
     if not inputs.names_a_factory(flags.training or ""):
         return settings.from_flags(Config, flags)
-    from jaxsec.models.adapters.factories import _find
+    from jaxsec.models.adapters.factories import find
 
     sys.path.append(str(Path.cwd()))  # as with `python -m`
-    return settings.from_flags(Config, flags, training=_find(flags.training))
+    return settings.from_flags(Config, flags, training=find(flags.training))

@@ -23,10 +23,10 @@ from jaxsec.models.extras import require
 
 
 class Factory:
-    """The function that `package.module:function` or `file.py:function` names, for this data."""
+    """The user's function, called with those facts of the data that it asks for."""
 
     def __init__(self, name: str, data: Dataset):
-        self.name, self._function = name, _find(name)
+        self.name, self._function = name, find(name)
         signature = inspect.signature(self._function)
         offered = {"shape": data.codec.shape, "classes": len(data.classes) or 1}
         self._given = {key: value for key, value in offered.items() if key in signature.parameters}
@@ -152,7 +152,8 @@ def _compare(first: Any, second: Any) -> tuple[bool, bool]:
     return len(same) < len(pairs), learned > 0.1 * sum(a.size for a, _ in pairs)
 
 
-def _find(name: str) -> Callable[..., Any]:
+def find(name: str) -> Callable[..., Any]:
+    """The function that `package.module:function` or `file.py:function` names."""
     place, _, function = name.rpartition(":")
     try:
         found = (
