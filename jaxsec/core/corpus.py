@@ -52,11 +52,14 @@ class FromFiles(list[Any]):
     """A list that was read from the file or folder `path`, with each item's file and line."""
 
     def __init__(self, path: Path, placed: Iterable[tuple[str, int, Any]]) -> None:
-        self.path = path
-        self.places: list[tuple[str, int]] = []
-        for file, line, item in placed:
-            self.places.append((file, line))
-            self.append(item)
+        self.path, self._placed = path, list(placed)
+        super().__init__(item for _, _, item in self._placed)
+
+    @property
+    def places(self) -> list[tuple[str, int]] | None:
+        """Each item's file and line, or None if the list has been changed since."""
+        unchanged = self == [item for _, _, item in self._placed]
+        return [(file, line) for file, line, _ in self._placed] if unchanged else None
 
 
 class Chat(NamedTuple):

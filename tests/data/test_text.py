@@ -85,6 +85,8 @@ def test_each_record_has_its_file_and_line(tmp_path):
     assert records == ["Subject: one", "Body", "two\nlines", "three", "four"]
     places = [("a.txt", 1), ("a.txt", 3), ("b.csv", 2), ("b.csv", 4), ("c.txt.gz", 1)]
     assert records.places == [(str(tmp_path / name), line) for name, line in places]
+    records.reverse()
+    assert records.places is None
     corpus = text.load_corpus(training=tmp_path, record_per_file=True)
     assert corpus.training[:2] == ["Subject: one\n\nBody", "two\nlines"]
     assert corpus.files == (tmp_path,)

@@ -67,7 +67,7 @@ def owner_part(
     tested = f"greedy decoding from the true prefix of each of {members:,} training records"
     part.evidence.append(dataclasses.replace(marks.evidence, tested=tested))
     if config.secrets and scores.finite.any():
-        damage = excess(*(side.secrets for side in owner.secrets))
+        damage = excess(owner.secrets[0].secrets, owner.secrets[1].secrets)
         part.evidence.append(Evidence(damage, "the share of their secrets that it gives"))
     signal = inference.evidence.damage
     if any(each.verdict == "damage_found" for each in part.evidence) or (
@@ -118,9 +118,8 @@ def records_csv(
         "counted": records.counted,
         **scores.membership,
     }
-    places = getattr(corpus.training, "places", ())
-    if len(places) != len(records.given):  # the records did not come from files as they stand
-        places = [("", line) for line in range(1, len(records.given) + 1)]
+    numbered = (("", line) for line in range(1, len(records.given) + 1))
+    places = getattr(corpus.training, "places", None) or numbered
     table = io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
     writer.writerow(["file", "line", *columns])
