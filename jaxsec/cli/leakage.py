@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from jaxsec import settings
 from jaxsec.cli import inputs, runtime
-from jaxsec.cli.values import rate
 from jaxsec.errors import InputError
 from jaxsec.leakage.config import Config
 
@@ -55,7 +54,7 @@ def add_command(commands: Any) -> None:
     runtime.add_shared_flags(parser)
     parser.add_argument_group("membership inference").add_argument(
         "--fail-above-membership",
-        type=rate,
+        type=settings.rate,
         metavar="RATE",
         help="as --fail-above, for the membership signal: 2 × AUC − 1, which is 0 for none",
     )

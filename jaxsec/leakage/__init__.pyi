@@ -1,10 +1,10 @@
+from ..core.corpus import Canary as Canary
+from ..core.corpus import Corpus as Corpus
+from ..core.language import LanguageModel as LanguageModel
+from ..core.language import Network as Network
+from ..core.language import Tokenizer as Tokenizer
 from .config import Config as Config
 from .evaluation import evaluate as evaluate
-from .inputs import Canary as Canary
-from .inputs import Corpus as Corpus
-from .inputs import LanguageModel as LanguageModel
-from .inputs import Network as Network
-from .inputs import Tokenizer as Tokenizer
 from .kernels.beams import beam_search as beam_search
 from .kernels.classifier import Classifier as Classifier
 from .kernels.classifier import fit_classifier as fit_classifier

@@ -5,13 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsec.core.corpus import Canary, Chat, Corpus, Record, parse_record
-from jaxsec.core.language import LanguageModel, Network, Tokenizer
+from jaxsec.core.corpus import Chat, Corpus, Record, parse_record
+from jaxsec.core.language import LanguageModel
 from jaxsec.errors import InputError
 from jaxsec.leakage.measures.copies import near_copies
 from jaxsec.leakage.tokens import content, plain
-
-__all__ = ["Canary", "Corpus", "LanguageModel", "Network", "Tokenizer"]
 
 MIN_AUXILIARY, MIN_CONTROL = 40, 8
 _MAX_RESERVED = 1000

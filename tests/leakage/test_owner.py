@@ -101,6 +101,10 @@ def test_a_secret_deep_in_a_long_record_is_read(context):
     assert any("windows" in each for each in report.notes) == bool(context)
 
 
+def test_a_narrower_window_than_the_default_cannot_pass():
+    assert "--window 16" in audit(parrot(), window=16).gate(0.5).line
+
+
 def test_damage_is_the_share_of_all_records_however_many_there_are():
     many = list(map(note, people(1500, seed=2)))
     assert audit(parrot(many), many).damage == 1

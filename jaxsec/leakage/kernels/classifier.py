@@ -4,11 +4,11 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 
-from jaxsec.core.newton import minimize
+from jaxsec.core.learner import Rows, fit, prepare
 from jaxsec.core.solve import SolveInfo
 from jaxsec.leakage.kernels.scores import Features
+from jaxsec.models.convex.linear import Linear
 
 Kind = Literal["fit", "state"]
 KINDS: tuple[Kind, ...] = ("fit", "state")
@@ -29,10 +29,18 @@ class Classifier(NamedTuple):
 def fit_classifier(
     features: Features, member: jax.Array, kind: Kind = "fit", *, ridge: float = 0.01
 ) -> tuple[Classifier, SolveInfo]:
-    """Learn to tell the texts that a surrogate was trained on from those that it was not.
+    """Learn to tell a shadow model's members from other texts (Shokri et al. 2017).
 
-    Features are standardised, and `ridge` times their number weighs half the squared weights
-    against the mean loss.
+    It minimises `mean log loss + ridge · d · ‖weights‖² / 2` over the `d` standardised features.
+
+    Args:
+      features: of `[rows]` texts, as the shadow model reads them.
+      member: `[rows]`, whether it was trained on each.
+      kind: `"fit"` for a text's mean log-probability, or `"state"` for its mean hidden state.
+      ridge: the strength of the penalty.
+
+    Returns:
+      The classifier, and how its fit ended.
 
     >>> fit = jnp.array([-1.0, -2.0, -5.0, -6.0])
     >>> features = Features(fit, contrast=0 * fit, state=fit[:, None])
@@ -44,13 +52,10 @@ def fit_classifier(
     centre, spread = x.mean(0), x.std(0) + 1e-6
     x = (x - centre) / spread
 
-    def objective(params: jax.Array) -> jax.Array:
-        losses = optax.sigmoid_binary_cross_entropy(params[0] + x @ params[1:], member)
-        return losses.mean() + ridge * x.shape[1] * jnp.sum(params[1:] ** 2) / 2
-
-    params, info = minimize(objective, jnp.zeros(x.shape[1] + 1, x.dtype))
-    weights = params[1:] / spread
-    bias = params[0] - centre @ weights
+    rows = Rows.from_labels(x, jnp.asarray(member, jnp.int32), 2)
+    model, info = fit(prepare(Linear(ridge * x.size, "logistic"), rows, rows))
+    weights = model.params.weights[0] / spread
+    bias = model.params.intercept[0] - centre @ weights
     return (
         Classifier(bias, state=weights) if kind == "state" else Classifier(bias, weights[0])
     ), info

@@ -11,13 +11,14 @@ import optax
 from jaxsec.core.descent import DescentInfo, Training, descend, shuffled_batches
 from jaxsec.core.language import LanguageModel, Network
 from jaxsec.core.numerics import PyTree
+from jaxsec.core.optimizers import one_cycle
 from jaxsec.leakage.kernels.texts import Texts
 
 _PARTS = 16
 
 
 class Recipe(NamedTuple):
-    """Adam, with a rate that rises over the first tenth of the steps and then falls to zero."""
+    """Adam, with a rate that makes one cycle up to `learning_rate` and down again."""
 
     epochs: float
     learning_rate: float
@@ -67,12 +68,13 @@ def train(
     steps = max(round(recipe.epochs * rows / recipe.batch_size), 1)
     part = -(-steps // _PARTS)
     steps = part * round(steps / part)  # equal parts, so that one compilation serves them all
-    schedule = recipe.learning_rate, steps
     training, batches = _begin(key, network.params, rows, recipe.batch_size, steps)
     bare, parts = network.with_params(None), []
     for first in range(0, steps, part if progress else steps):
         rows_of_part = batches[first : first + part] if progress else batches
-        training, info = _go_on(key, bare, training, texts, rows_of_part, schedule)
+        training, info = _go_on(
+            key, bare, training, texts, rows_of_part, steps, recipe.learning_rate
+        )
         parts.append(info)
         if progress:
             info.status.block_until_ready()
@@ -110,31 +112,27 @@ def fine_tune(
     return model._replace(network=network), info
 
 
-def _optimizer(peak: float, steps: int) -> optax.GradientTransformation:
-    def rate(step: jax.Array) -> jax.Array:
-        return peak * jnp.minimum((step + 1) / (0.1 * steps + 1), (steps - step) / (0.9 * steps))
-
-    return optax.adam(rate, b2=0.99)
-
-
 @jax.jit(static_argnums=(2, 3, 4))
 def _begin(
     key: jax.Array, params: PyTree, rows: int, batch_size: int, steps: int
 ) -> tuple[Training, jax.Array]:
     own = jax.tree.map(jnp.copy, params)  # the next call consumes them
-    return Training.start(own, _optimizer(0.0, 1)), shuffled_batches(key, rows, batch_size, steps)
+    return Training.start(own, one_cycle("adam", 1, 0.0)), shuffled_batches(
+        key, rows, batch_size, steps
+    )
 
 
-@functools.partial(jax.jit, donate_argnames="training")
+@functools.partial(jax.jit, static_argnames=("steps", "peak"), donate_argnames="training")
 def _go_on(
     key: jax.Array,
     bare: Network,
     training: Training,
     texts: Texts,
     batches: jax.Array,
-    schedule: tuple[float, int],
+    steps: int,
+    peak: float,
 ) -> tuple[Training, DescentInfo]:
     def loss(params: PyTree, state: None, key: jax.Array, batch: Texts) -> tuple[jax.Array, None]:
         return next_token_loss(bare.with_params(params), batch), state
 
-    return descend(key, loss, training, texts, batches, optimizer=_optimizer(*schedule))
+    return descend(key, loss, training, texts, batches, optimizer=one_cycle("adam", steps, peak))

@@ -87,6 +87,8 @@ def mark(
     undecided = training | (uncovered & (bits[:members] > FLOOR))
     damage = damage._replace(high=max(damage.high, excess(undecided, control, weight).high))
     reach = float((reachable | marked)[:members][counted].mean())
+    if not reach:
+        doubts.append("No training record has enough text to stand out; give longer ones.")
     striking = marks["secret"][:members] | np.any(
         [marks[n][:members] & (scores.runs[n][:members] > 1.5 * levels[n]) for n in levels], 0
     )

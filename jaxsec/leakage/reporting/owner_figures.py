@@ -15,6 +15,7 @@ from jaxsec.leakage.config import Config
 from jaxsec.leakage.inputs import Records
 from jaxsec.leakage.measures.extraction import excess
 from jaxsec.leakage.owner.audit import OwnersAudit
+from jaxsec.leakage.reader.teacher_forcing import MAX_WINDOW
 from jaxsec.leakage.reporting.part import Part, estimate, separated
 from jaxsec.leakage.reporting.search_figures import SHOWN
 from jaxsec.report.gate import Evidence
@@ -83,6 +84,9 @@ def owner_part(
             f"{long:,} records are longer than {window:,} tokens, and were read in windows of that "
             "many, which overlap by half."
         )
+    if long and window < min(MAX_WINDOW, model.network.context or MAX_WINDOW):
+        doubt = f"--window {window} gave the model less context than the default; leave it out."
+        part.evidence.append(Evidence(None, doubts=[doubt]))
     if silent := int(np.sum(~scores.answered[:members])):
         part.notes.append(f"{silent:,} training records have no answer, or no token, to score.")
     return part

@@ -83,7 +83,7 @@ def _finding(report: Report) -> str:
             + "."
         )
     if metrics["verdict"] == "inconclusive":
-        found[:0] = metrics["doubts"][:1] or ["No record is long enough to stand out from chance."]
+        found[:0] = metrics["doubts"][:1]
     text = " ".join(found)
     return f"{_LEADS[metrics['verdict']]}: {text[0].lower()}{text[1:]}"
 

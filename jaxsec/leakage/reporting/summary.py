@@ -50,7 +50,7 @@ def joined(parts: Sequence[Part], **fields: Any) -> Report:
             ("leak_found", "leak_found" in verdicts),
             ("possible_leak", "possible_leak" in verdicts),
             ("unverified", not harms),
-            ("inconclusive", evidence.doubts or not evidence.reach),
+            ("inconclusive", evidence.doubts),
             ("no_clear_leak", True),
         )
         if holds
