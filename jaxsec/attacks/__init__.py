@@ -9,6 +9,7 @@ BUILT_IN = Catalogue(
         "flipped-labels": "flipped_labels.FlippedLabels",
         "point-by-point": "point_by_point.PointByPoint",
         "joint-refinement": "joint_refinement.JointRefinement",
+        "retraining-search": "retraining_search.RetrainingSearch",
         "feature-matching": "feature_matching.FeatureMatching",
         "refinement": "refinement.Refinement",
     },
