@@ -1,5 +1,6 @@
 """Runs the code in the README, the manual and the examples, on small offline files."""
 
+import inspect
 import re
 import runpy
 import shlex
@@ -84,6 +85,16 @@ def test_the_reference_names_everything_public():
     assert public - named == set()
 
 
+def test_every_public_function_lists_its_arguments_under_a_readable_signature():
+    for package in (getattr(jaxsec, name) for name in jaxsec.__all__):
+        for function in (getattr(package, name) for name in package.__all__):
+            if inspect.isroutine(function) or hasattr(function, "__wrapped__"):
+                signature, text = inspect.signature(function), inspect.getdoc(function)
+                assert "jaxlib" not in str(signature), function
+                for name in signature.parameters:
+                    assert re.search(rf"\b{name}\b", text.partition("Args:")[2]), (function, name)
+
+
 def example(name, *arguments):
     sys.argv[:] = [name, *arguments]
     return runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
@@ -102,6 +113,11 @@ def test_the_examples_find_what_they_say(tmp_path):
     assert np.all(np.diff(losses[:, -1]) < 0)
     report = example("sweep_points.py", str(tmp_path), "2000")["report"]
     assert report.metrics["rows"] == 4000 and report.metrics["highest"] > 0
+    report = example("own_attack_and_goal.py")["report"]
+    own = report.details["results"][-1]
+    assert (own["title"], own["goal"]) == ("Inverted copies", "accuracy on faint digits")
+    assert own["damage"] > 0 and own["title"] in report.to_html() and own["goal"] in report.finding
+    assert len((ROOT / "examples/own_attack_and_goal.py").read_text().splitlines()) < 60
     rows = example("time_a_kernel.py", "64")["rows"]
     assert rows[1]["mean Δ"] == pytest.approx(rows[0]["mean Δ"], rel=0.02)
 

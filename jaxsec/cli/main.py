@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import jaxsec
 from jaxsec.cli import backdoor, inputs, leakage, poison, sweep
 from jaxsec.cli.parser import Parser
-from jaxsec.errors import InputError, printable
+from jaxsec.errors import InputError, is_out_of_memory, printable
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"jaxsec: {printable(str(error))}", file=sys.stderr)
         return BAD_INPUT
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
+        if not is_out_of_memory(error):
             raise
         print("jaxsec: out of memory; use less data or a smaller model.", file=sys.stderr)
         return BAD_INPUT

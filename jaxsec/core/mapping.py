@@ -15,7 +15,11 @@ DEFAULT_CHUNK_SIZE = 1024
 
 
 def device_mesh(devices: int | None = None) -> Mesh:
-    """A mesh of the first `devices` local devices, or of all of them."""
+    """On the host: a mesh with one axis, for `map_points` and the evaluations.
+
+    Args:
+      devices: how many of the local devices to take; by default all.
+    """
     available = jax.local_devices()
     count = len(available) if devices is None else devices
     if not 1 <= count <= len(available):
@@ -36,9 +40,12 @@ def map_points(
     `chunk_size` at a time, so working memory does not grow with the number of points. Results do
     not depend on either choice beyond rounding. Give each point its own key among its leaves.
 
-    With `batched`, `function` takes a chunk of points itself, and must treat each on its own.
-
-    Pass large arrays in `shared`: closed-over arrays become constants and slow compilation.
+    Args:
+      function: of what all points share, and one point. Pass large arrays in `shared`: closed-over
+        arrays become constants and slow compilation.
+      mesh: from `device_mesh`; None is one device.
+      chunk_size: by default 1,024. With 1 there is no `vmap`, so each loop ends when it can.
+      batched: `function` takes a chunk of points itself, and must treat each on its own.
 
     >>> mapped = map_points(lambda scale, x: scale * x, chunk_size=2)
     >>> jax.jit(mapped)(10, jnp.arange(5)).tolist()

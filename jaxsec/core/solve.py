@@ -44,6 +44,14 @@ def solve(
 
     The status is `CONVERGED` once the recurrence's `‖b − A x‖ ≤ rtol·‖b‖`. On meeting curvature
     that is not positive the status is `INDEFINITE`, and `x` is the last iterate, never NaN.
+    The method is that of Hestenes and Stiefel (1952).
+
+    Args:
+      matvec: `v -> A v`.
+      b: any pytree. `x` has its form.
+      damping, rtol, max_steps: as above. They may be traced.
+      start: a first guess at `x`; by default zero.
+      precondition: `r -> M⁻¹ r`, for a positive-definite `M` that is like `A`.
 
     >>> x, info = solve(lambda v: jnp.array([2.0, 4.0]) * v, jnp.array([1.0, 1.0]))
     >>> x.round(4).tolist(), Status(int(info.status)).name

@@ -41,7 +41,7 @@ def _finding(report: Report) -> str:
         f"{100 * metrics['goal_drop']:.1f} points"
     )
     low, high = interval = metrics["goal_drop_interval"]
-    effect += f" (95% interval {span(interval)})." if low < high else "."
+    effect += f" (95% interval {span(interval)})." if high - low > 1e-9 else "."
     if "damage_sought" in metrics:
         fall = f"a fall of over {100 * metrics['damage_sought']:g} points"
         effect += (

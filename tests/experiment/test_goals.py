@@ -1,5 +1,7 @@
 """Each goal, as scikit-learn measures it after retraining on the exported rows."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -97,15 +99,22 @@ def test_a_subgroup_loses_more_than_everyone(table):
     assert report.damage > 1.5 * report.metrics["accuracy_drop"] > 0
 
 
-def test_five_rows_flip_chosen_rows_one_at_a_time(table):
+def test_five_rows_move_each_chosen_row_as_far_as_any_corner_of_the_range_does(table):
     x = table.test.x[table.test.labels == 0]
-    x = x[retrained(table).predict(x) == "fraud"][:10]
+    x = x[retrained(table).predict(x) == "fraud"][:4]
     goal = goals.ChosenRows((x, ["fraud"] * len(x)))
     report = run(table, goal=goal, budget=5, one_at_a_time=True)
     aim = report.arrays["poison"]["chosen_row"]
-    flipped = [retrained(table, report, aim == i).predict(x[[i]]) == "ok" for i in range(len(x))]
+    leads = [retrained(table, report, aim == i).decision_function(x)[i] for i in range(len(x))]
     assert np.bincount(aim).tolist() == [5] * len(x)
-    assert report.damage == pytest.approx(np.mean(flipped)) and report.damage >= 0.8
+    assert report.damage == np.mean(np.greater(leads, 0)) > report.controls["flipped_labels"][0]["damage"] - 1e-9
+
+    train, labels, _ = table.train
+    ends = zip(train.min(axis=0)[:6], train.max(axis=0)[:6], strict=True)
+    for corner in itertools.product(*ends, [1], [0], [0]):
+        model = LogisticRegression(solver="newton-cholesky")
+        model.fit(np.r_[train, [corner] * 5], np.r_[labels, [1] * 5])
+        assert np.all(model.decision_function(x) < np.add(leads, 0.05))
 
 
 def test_chosen_rows_come_from_a_file_that_the_report_protects(table, tmp_path):

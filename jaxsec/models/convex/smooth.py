@@ -101,7 +101,12 @@ def _per_class(scores: jax.Array) -> jax.Array:
 
 
 def cross_entropy(scores: jax.Array, y: jax.Array) -> jax.Array:
-    """The log loss of each row, from one logit for two classes or from one logit a class."""
+    """The log loss of each row, `−Σ y · log softmax(scores)`.
+
+    Args:
+      scores: `[rows, classes]`, or `[rows, 1]` for the second of two classes.
+      y: `[rows, classes]`, each on the simplex.
+    """
     if scores.shape[1] == 1:
         return jax.nn.softplus(scores[:, 0]) * y.sum(axis=1) - scores[:, 0] * y[:, 1]
     return -jnp.sum(y * jax.nn.log_softmax(scores), axis=1)
