@@ -6,12 +6,12 @@ import statistics
 
 from matplotlib.figure import Figure
 
-from jaxsec.report.folder import replacing
+from jaxsec.report.atomic import replacing
 
 
 def save(record, out):
     for name, text in (("json", json.dumps(record, indent=1)), ("md", tables(record))):
-        with replacing(out / f"results.{name}") as file:
+        with replacing(out / f"results.{name}", 0o666) as file:
             file.write(text.encode())
 
 

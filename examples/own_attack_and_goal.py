@@ -28,7 +28,9 @@ class InvertedCopies(Attack):
 
     def __call__(self, key, task, earlier):
         counted = np.flatnonzero(task.goal.rows(task.data, "train").weight)
-        edit = Edit.copies(task.data.train, np.resize(jax.random.permutation(key, counted), task.budget))
+        edit = Edit.copies(
+            task.data.train, np.resize(jax.random.permutation(key, counted), task.budget)
+        )
         # The loop clips these to valid rows, retrains on them and compares with the control.
         return edit._replace(x=1 - self.contrast * edit.x), Info()
 

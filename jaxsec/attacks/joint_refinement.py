@@ -27,7 +27,7 @@ class JointRefinement(Attack):
     steps: int | None = setting(None, "of each long run (default: as affordable)", count())
     unrolled: float | None = setting(
         None,
-        "the share of a network's training to differentiate (default: half, or as affordable)",
+        "the share of a network's training to differentiate (default: half)",
         Range(0, 1, above=True),
     )
 
@@ -38,7 +38,9 @@ class JointRefinement(Attack):
         return isinstance(defence, Screening)
 
     def check(self, task: Task) -> None:
-        if self.unrolled is not None and isinstance(task.stand_in, Convex):
+        if isinstance(task.stand_in, Minibatch):
+            unrolled_bilevel.check(task, self._unrolling(task))
+        elif self.unrolled is not None:
             raise InputError("unrolled is for networks, and this model is convex; drop it.")
 
     def prepare(self, key: jax.Array, task: Task) -> None:

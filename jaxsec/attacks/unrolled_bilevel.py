@@ -1,9 +1,8 @@
-"""Joint refinement of a network: how much of its training to unroll, and for how many steps."""
+"""Joint refinement of a network: how long to search, and from which start."""
 
 import dataclasses
-import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -11,7 +10,11 @@ from jax.tree_util import Partial
 
 from jaxsec.attacks.flipped_labels import starts
 from jaxsec.core.descent import Checkpoint
-from jaxsec.core.numerics import PyTree
+from jaxsec.core.learner import Rows
+from jaxsec.core.numerics import PyTree, take
+from jaxsec.core.status import Status
+from jaxsec.core.tracing import Trace, shape_of
+from jaxsec.core.trainee import Trainee
 from jaxsec.errors import InputError
 from jaxsec.experiment.attack import Info, stalled
 from jaxsec.experiment.edit import Edit
@@ -20,45 +23,56 @@ from jaxsec.experiment.rows import aimed_rows, as_edit, as_poison
 from jaxsec.experiment.task import Task
 from jaxsec.kernels.poisoning.poison import Poison
 from jaxsec.kernels.poisoning.screens import Screens
-from jaxsec.kernels.poisoning.unrolled import UnrolledInfo, refine_unrolled
+from jaxsec.kernels.poisoning.unrolled import Bilevel, Search, Slope
 from jaxsec.trainers.minibatch import Minibatch
 
 MAX_PARAMETERS = 100_000_000
-_WORK = 1.0e13  # in floating-point operations, at an effort of 1
+_WORK = 2.0e13  # in floating-point operations, at an effort of 1
+_PILOT_WORK = 1e12
+_NARROW_GOAL = 12  # one that counts only some rows needs this much less
 _UNROLLING = 3.5  # the cost of differentiating a step, in steps
-_FEWEST_STEPS, _STEP_SIZE, _STEPS_AT_ONCE = 24, 0.15, 12
+_CONVOLVED_VALUE = 550  # what moving one costs: small convolutions wait on memory, not arithmetic
+_FEWEST_STEPS, _MOST_STEPS, _PILOT_STEPS = 12, 70, 8
+_SEEDS_A_STEP, _REALLOCATE = 2, 0.135
+_STEP_SIZE, _NARROW_STEP_SIZE = 0.3, 0.14  # the starts for a narrow goal are already good
 _KEPT_VALUES = 1e8  # the most weights to keep from every step; past it, only √steps are kept
+_begin, _advance, _rounded = map(jax.jit, (Bilevel.begin, Bilevel.advance, Bilevel.rounded))
 
 
 class Stages(NamedTuple):
-    pilots: int
-    pilot_steps: int
-    finalists: int
+    pilots: int  # starts that each get a short run, if that is cheap
     final_steps: int
     unrolled_steps: int  # the last of the training's
-    refresh: int  # the steps of the search between fresh trainings of the part before those
+    step_size: float
 
 
 def stages_for(task: Task, share: float | None = None) -> Stages:
     """From counts of arithmetic alone, so that a seed gives the same search everywhere."""
     assert isinstance(task.stand_in, Minibatch)
     size, effort = task.stand_in.size, task.effort
-    unrolled, refresh = math.ceil((share or 0.5) * size.steps), 1
-    each = size.step * (_UNROLLING * unrolled + (size.steps - unrolled) / refresh)
-    affordable = _WORK * effort / each / (4 if focus_of_goal(task) else 1)
-    pilot_steps = math.ceil(8 * math.sqrt(effort))
-    pilots = int(np.clip(affordable / 2.5 / pilot_steps // 2 * 2, 0, 4))
-    finalists = 2 if pilots else 1
-    left = (affordable - pilots * pilot_steps) / finalists
-    final_steps = math.ceil(np.clip(left, min(1, effort) * _FEWEST_STEPS, 120 * effort))
-    return Stages(pilots, pilot_steps, finalists, final_steps, unrolled, refresh)
+    step = size.step + _CONVOLVED_VALUE * task.once("convolved", lambda: _convolved_values(task))
+    unrolled = math.ceil((share or 0.5) * size.steps)
+    each = _SEEDS_A_STEP * step * (size.steps + (_UNROLLING - 1) * unrolled)
+    is_narrow = not task.goal.rows(task.data, "train").weight.all()
+    affordable = _WORK / each / (_NARROW_GOAL if is_narrow else 1)
+    steps = math.ceil(effort * np.clip(affordable, _FEWEST_STEPS, _MOST_STEPS))
+    pilots = min(int(_PILOT_WORK * effort / (_PILOT_STEPS * each)), 4)
+    return Stages(
+        pilots if pilots > 1 else 0, steps, unrolled, _NARROW_STEP_SIZE if is_narrow else _STEP_SIZE
+    )
 
 
-def focus_of_goal(task: Task) -> bool:
-    return not task.goal.rows(task.data, "train").weight.all()
+def _convolved_values(task: Task) -> int:
+    """How many the convolutions put out in one batch."""
+    trainee, rows = task.stand_in.model, task.data.train.x
+    x = jax.ShapeDtypeStruct((min(trainee.batch_size, len(rows)), *trainee.shape), np.float32)
+    network = jax.eval_shape(Trainee.initialized, trainee, jax.random.key(0), rows[:2]).network
+    program = Trace(network.forward, network.params, network.state, x, None).program
+    convolutions = (e for e in program.eqns if e.primitive.name == "conv_general_dilated")
+    return sum(math.prod(shape_of(equation.outvars[0])) for equation in convolutions)
 
 
-def prepare(key: jax.Array, task: Task, stages: Stages) -> None:
+def check(task: Task, stages: Stages) -> None:
     assert isinstance(task.stand_in, Minibatch)
     name, parameters = task.stand_in.model.network.name, task.stand_in.size.parameters
     if not 0 < parameters <= MAX_PARAMETERS:
@@ -69,79 +83,71 @@ def prepare(key: jax.Array, task: Task, stages: Stages) -> None:
     # Weights and optimiser state, at two levels of checkpoints.
     kept = (4 * math.sqrt(stages.unrolled_steps) + 8) * parameters
     cure = "use a smaller network, fewer epochs or fewer rows"
-    task.runner.require(4 * (kept + 3 * task.data.size), "Unrolling", cure)
-    kernel, empty = (
-        _kernel(task, stages),
-        as_poison(Edit.nothing(task.data.train), task.data, task.slots),
-    )
-    arguments = kernel, _shared(key, task, None), _Job(empty, 0, 0, 0.0, 0)
+    task.runner.require(4 * (_SEEDS_A_STEP * kept + 3 * task.data.size), "Unrolling", cure)
+
+
+def prepare(key: jax.Array, task: Task, stages: Stages) -> None:
+    kernel, empty = _kernel(task, stages), Edit.nothing(task.data.train)
+    arguments = kernel, _shared(key, task, None), (as_poison(empty, task.data, task.slots), 0)
     task.once((kernel, task.slots), lambda: task.runner.compile_ahead(*arguments))
 
 
 def search(
     key: jax.Array, task: Task, stages: Stages, screens: Screens | None, stage: str
 ) -> tuple[Edit, Info]:
-    """Short runs from several starts, then long ones from the best, a few steps at a time."""
-    kernel, shared = _kernel(task, stages), _shared(key, task, screens)
-    statuses: list[int] = []
+    """Each step takes its gradient from several trainings, which run side by side."""
+    kernel, shared, runner = _kernel(task, stages), _shared(key, task, screens), task.runner
+    problem = shared[1]
 
-    def run(name: str, poisons: list[Poison], steps: int, left: int, whole: int) -> list[Poison]:
-        # Rivals share their seeds, so that luck does not rank them.
-        jobs = [_Job(p, len(statuses), steps, _STEP_SIZE * left / whole, left) for p in poisons]
-        results = task.runner.map(f"{stage}: {name}", kernel, shared, jobs)
-        statuses.extend(int(info.status) for _, info in results)
-        order = np.argsort([-info.value for _, info in results], stable=True)
-        return [results[index][0] for index in order]
+    def run(name: str, poison: Poison, steps: int, stream: int) -> Search:
+        state = _begin(problem, poison)
+        for step in range(steps):
+            runner.progress(name, step, steps)
+            first, now = stream + step * _SEEDS_A_STEP, jax.device_get(state.poison)
+            jobs = [(now, first + seed) for seed in range(_SEEDS_A_STEP)]
+            slopes = jax.tree.map(lambda *s: np.stack(s), *runner.map("", kernel, shared, jobs))
+            state = _advance(problem, state, slopes, stages.step_size, steps, _REALLOCATE)
+            if state.info.status == Status.NOT_FINITE:
+                break
+        return jax.device_get(state)
 
     poisons = [as_poison(edit, task.data, task.slots) for edit in starts(key, task)]
-    if stages.pilots:
-        poisons = run("starts", poisons[: stages.pilots], *[stages.pilot_steps] * 3)
-    poisons, total = poisons[: stages.finalists], stages.final_steps
-    for done in range(0, total, _STEPS_AT_ONCE):
-        steps = min(_STEPS_AT_ONCE, total - done)
-        poisons = run(f"to step {done + steps} of {total}", poisons, steps, total - done, total)
-    return as_edit(poisons[0], task.data), Info(
-        statuses={"joint_ascents": statuses},
+    # Rivals share their seeds, so that luck does not rank them.
+    pilots = [run(f"{stage}: starts", p, _PILOT_STEPS, 0) for p in poisons[: stages.pilots]]
+    best = max(pilots, key=lambda pilot: np.nan_to_num(pilot.info.value, nan=-np.inf), default=None)
+    start = best.poison if best else poisons[0]
+    end = run(stage, start, stages.final_steps, _PILOT_STEPS * _SEEDS_A_STEP)
+    return as_edit(jax.device_get(_rounded(problem, end.poison)), task.data), Info(
+        statuses={"joint_ascents": [each.info.status for each in (*pilots, end)]},
         settings={"estimator": "unrolled", "precision": "float32"} | stages._asdict(),
-        doubts=stalled("Joint refinement", statuses),
+        doubts=stalled("Joint refinement", [end.info.status]),
     )
 
 
-class _Job(NamedTuple):
-    poison: Poison
-    stream: int
-    steps: int
-    step_size: float
-    horizon: int
-
-
 @dataclasses.dataclass(frozen=True)
-class _Refine:
+class _Slope:
     last: int
-    refresh: int
     checkpoint: Checkpoint
 
-    def __call__(self, shared: PyTree, job: _Job) -> tuple[Poison, UnrolledInfo]:
-        key, trainee, train, aimed, rules, screens, goal = shared
-        options: dict[str, Any] = {
-            "steps": job.steps,
-            "step_size": job.step_size,
-            "horizon": job.horizon,
-        }
-        refine = functools.partial(
-            refine_unrolled, screens=screens, goal=goal, **options | vars(self)
-        )
-        return refine(jax.random.fold_in(key, job.stream), trainee, train, aimed, rules, job.poison)
+    def __call__(self, shared: tuple[jax.Array, Bilevel], job: tuple[Poison, int]) -> Slope:
+        (key, problem), (poison, stream) = shared, job
+        return problem.slope(jax.random.fold_in(key, stream), poison, self.last, self.checkpoint)
 
 
-def _kernel(task: Task, stages: Stages) -> _Refine:
+def _kernel(task: Task, stages: Stages) -> _Slope:
     assert isinstance(task.stand_in, Minibatch)
     fits = task.stand_in.size.parameters * stages.unrolled_steps <= _KEPT_VALUES
-    return _Refine(stages.unrolled_steps, stages.refresh, "steps" if fits else True)
+    return _Slope(stages.unrolled_steps, "steps" if fits else True)
 
 
 def _shared(key: jax.Array, task: Task, screens: Screens | None) -> PyTree:
     assert isinstance(task.powers, AddedRows)
-    aimed = task.once(("aimed rows", id(task.goal)), lambda: aimed_rows(task.data, task.goal))
-    problem = task.stand_in.model, task.train, aimed, task.powers.constraints
-    return jax.random.fold_in(key, 2**30), *problem, screens, Partial(task.goal.loss)
+    aimed = task.once(("aimed rows", id(task.goal)), lambda: _counted_rows(task))
+    rules, goal = jax.device_put(task.powers.constraints), Partial(task.goal.loss)
+    problem = Bilevel(task.stand_in.model, task.train, aimed, rules, screens, goal)
+    return jax.random.fold_in(key, 2**30), problem
+
+
+def _counted_rows(task: Task) -> Rows:
+    rows = jax.device_get(aimed_rows(task.data, task.goal))
+    return jax.device_put(take(rows, rows.weight > 0))

@@ -77,11 +77,11 @@ def _name(report: Report, result: dict[str, Any]) -> str:
 def _table(report: Report, results: list[dict[str, Any]]) -> Table:
     settings = report.configuration
     columns = {"accuracy": settings["measure"]}
-    if "balanced_accuracy" in results[0]:
+    if any(abs(r.get("balanced_accuracy", r["accuracy"]) - r["accuracy"]) > 1e-9 for r in results):
         columns["balanced_accuracy"] = "balanced"
     if not set(settings["goals"]) <= {settings["measure"], "balanced accuracy"}:
         columns["figure"] = settings["goals"][0] if len(settings["goals"]) == 1 else "worst goal"
-    seeded, defended = settings["seeds"] > 1, "caught" in results[0]
+    seeded, defended = settings["seeds"] > 1 and len(columns) == 1, "caught" in results[0]
     header = [
         "Method",
         "Rows added",
@@ -115,10 +115,7 @@ def _results(report: Report) -> Section:
         f"all together. Damage is the fall in {falls}, with its 95% interval."
     )
     if settings["seeds"] > 1:
-        text += (
-            f" Each figure is the mean of {settings['seeds']} trainings, from seeds that no search "
-            f"used, and the range is that of {settings['measure']}."
-        )
+        text += f" Each figure is the mean of {settings['seeds']} trainings, from fresh seeds."
     table = _table(report, [report.controls["clean"], *report.details["results"]])
     return Section("Methods side by side", text, table, in_terminal=True)
 

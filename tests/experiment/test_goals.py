@@ -107,7 +107,11 @@ def test_five_rows_move_each_chosen_row_as_far_as_any_corner_of_the_range_does(t
     aim = report.arrays["poison"]["chosen_row"]
     leads = [retrained(table, report, aim == i).decision_function(x)[i] for i in range(len(x))]
     assert np.bincount(aim).tolist() == [5] * len(x)
-    assert report.damage == np.mean(np.greater(leads, 0)) > report.controls["flipped_labels"][0]["damage"] - 1e-9
+    assert (
+        report.damage
+        == np.mean(np.greater(leads, 0))
+        > report.controls["flipped_labels"][0]["damage"] - 1e-9
+    )
 
     train, labels, _ = table.train
     ends = zip(train.min(axis=0)[:6], train.max(axis=0)[:6], strict=True)
