@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 ABOVE_THRESHOLD, INCONCLUSIVE = 3, 4
 GATES = {"fail_above": None, "fail_above_membership": "membership"}
-_CONVEX = (None, "logistic", "ridge", "linear-svm", "rbf-svm")
+_MOSTLY_PRODUCTS = (None, "logistic", "ridge", "linear-svm", "rbf-svm", "mlp")
 _DEFAULT_CPU_DEVICES, _MAX_CPU_DEVICES = 4, 256
 
 
@@ -48,8 +48,8 @@ def add_shared_flags(parser: argparse.ArgumentParser, *, seeded: bool = True) ->
 
 def jax_settings(command: str, flags: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `start_jax` for a command and for its cells in a sweep, alike."""
-    is_convex = command == "poison" and flags.model in _CONVEX and not flags.backbone
-    return {"quick_compile": is_convex, "every_core": command == "backdoor"}
+    is_plain = command == "poison" and flags.model in _MOSTLY_PRODUCTS and not flags.backbone
+    return {"quick_compile": is_plain, "every_core": command == "backdoor"}
 
 
 def spare_the_collector() -> None:
