@@ -27,9 +27,9 @@ from jaxsec.kernels.poisoning.unrolled import Bilevel, Search, Slope
 from jaxsec.trainers.minibatch import Minibatch
 
 MAX_PARAMETERS = 100_000_000
-_WORK = 2.0e13  # in floating-point operations, at an effort of 1
+_WORK = 1.2e13  # in floating-point operations, at an effort of 1
 _PILOT_WORK = 1e12
-_NARROW_GOAL = 12  # one that counts only some rows needs this much less
+_NARROW_GOAL = 7.5  # one that counts only some rows needs this much less
 _UNROLLING = 3.5  # the cost of differentiating a step, in steps
 _CONVOLVED_VALUE = 550  # what moving one costs: small convolutions wait on memory, not arithmetic
 _FEWEST_STEPS, _MOST_STEPS, _PILOT_STEPS = 12, 70, 8
