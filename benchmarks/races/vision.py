@@ -83,7 +83,7 @@ def run(settings):
 
 @torch.no_grad()
 def pretrained(name, pixels):
-    """From raw pixels. transformers rounds its scaled pictures to 8 bits, and jaxsec does not."""
+    """From raw pixels, where a few scaled values round the other way, and from equal ones."""
     kind, x = "" if "dinov2" in name else "ForImageClassification", pixels / np.float32(255)
     peer = getattr(transformers, f"AutoModel{kind}").from_pretrained(name).eval()
     processor = AutoImageProcessor.from_pretrained(name, backend="pil")
@@ -96,9 +96,9 @@ def pretrained(name, pixels):
         theirs = (output.logits if kind else output.pooler_output).numpy()
         return float(abs(ours - theirs).max() / abs(theirs).max())
 
-    rounded = processor(list(map(Image.fromarray, pixels)), return_tensors="np").pixel_values
-    unrounded = jax.jit(prepare)(x).transpose(0, 3, 1, 2)
-    quality = {"largest relative error": error(rounded), "without rounding": error(unrounded)}
+    theirs = processor(list(map(Image.fromarray, pixels)), return_tensors="np").pixel_values
+    prepared = jax.jit(prepare)(x).transpose(0, 3, 1, 2)
+    quality = {"largest relative error": error(theirs), "from equal pixels": error(prepared)}
     return Result(name, quality=quality)
 
 

@@ -32,7 +32,8 @@ def test_pictures_are_prepared_as_pillow_does_for_timm(
     expected.paste(resized, (-corner[1], -corner[0]))
     settings = {"input_size": (3, *size), "crop_mode": mode, "interpolation": interpolation}
     prepared = jax.jit(timm_preprocessing(settings, None))(pixels[None] / np.float32(255))[0]
-    np.testing.assert_allclose(255 * (prepared * DEVIATION + MEAN), expected, atol=1.2)
+    error = np.abs(255 * (prepared * DEVIATION + MEAN) - np.asarray(expected))
+    assert error.max() < 1.01 and np.mean(error > 0.01) < 0.03  # exact halves go either way
 
 
 def test_white_and_black_pixels_keep_their_gradient():

@@ -40,9 +40,8 @@ def saved(folder, kind, backbone=False, processor=None):
 
 
 def assert_near(ours, theirs):
-    """The processor rounds to 8 bits, and a differentiable one cannot."""
     np.testing.assert_allclose(
-        ours, theirs.detach(), atol=0.02 * float(theirs.detach().abs().max())
+        ours, theirs.detach(), atol=2e-3 * float(theirs.detach().abs().max())
     )
 
 

@@ -18,12 +18,16 @@ _Size = tuple[int, int]  # height and width
 _MODES = ("center", "squash", "border")
 _INTERPOLATIONS = tuple(method.name.lower() for method in Image.Resampling)
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+_HALF = 0.50002  # so that an exact half goes up in float32 too
 _SLACK = 1e-4  # a white area that rounding takes past 1 must keep its gradient
 
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessing:
-    """What Pillow does to a picture in [0, 1], except that nothing is rounded to 8 bits.
+    """What Pillow does to a picture in [0, 1].
+
+    As in Pillow, a picture whose values have 8 bits is rounded to them as it is scaled, and any
+    other is not. Gradients pass straight through that rounding.
 
     Attributes:
       size: of the result, which is cut from the centre of the scaled picture.
@@ -62,8 +66,10 @@ class Preprocessing:
         x = channels_last(x)[..., :3]
         x = x[..., ::-1] if self.reversed_channels else x
         scaled, inside = self._scaled(*x.shape[1:3]), np.ones((*self.size, 1), bool)
+        levels = 255 * jax.lax.stop_gradient(x)
+        eight_bits = jnp.all(abs(levels - levels.round()) < 1e-3, axis=(1, 2, 3), keepdims=True)
         for axis in (2, 1):  # Pillow's order, which matters because it clips after each
-            x = self._along(axis, x, scaled[axis - 1])
+            x = self._along(axis, x, scaled[axis - 1], eight_bits)
             spare = self.size[axis - 1] - x.shape[axis]
             margins = [(0, 0)] * 4
             margins[axis] = spare // 2, spare - spare // 2
@@ -84,7 +90,7 @@ class Preprocessing:
         ratio = max(ratios) if self.mode == "border" else min(ratios)
         return round(height / ratio), round(width / ratio)
 
-    def _along(self, axis: int, x: jax.Array, scaled: int) -> jax.Array:
+    def _along(self, axis: int, x: jax.Array, scaled: int, eight_bits: jax.Array) -> jax.Array:
         """Scales one axis, and crops it."""
         margin = max(scaled - self.size[axis - 1], 0)
         start = margin // 2 if self.floor_crop else round(margin / 2)
@@ -94,7 +100,9 @@ class Preprocessing:
         weights = _weights(x.shape[axis], scaled, self.interpolation)[:, start:stop]
         formula = "nhwc,hs->nswc" if axis == 1 else "nhwc,ws->nhsc"
         x = jnp.einsum(formula, x, weights.astype(x.dtype), precision="highest")
-        return jnp.where(x < -_SLACK, 0, jnp.where(x > 1 + _SLACK, 1, x))
+        x = jnp.where(x < -_SLACK, 0, jnp.where(x > 1 + _SLACK, 1, x))
+        rounded = jnp.floor(255 * x + _HALF) / 255
+        return x + jax.lax.stop_gradient(jnp.where(eight_bits, rounded - x, 0))
 
 
 @functools.lru_cache(8)

@@ -13,7 +13,7 @@ from jaxsec.errors import InputError, users_code
 from jaxsec.models import weights
 from jaxsec.models.vision.preprocessing import Preprocessing
 
-_TOLERANCE = 2 / 255  # Pillow rounds to 8 bits, twice
+_TOLERANCE = 2.5 / 255  # each of two roundings can fall either way
 
 
 def processor_preprocessing(
