@@ -90,6 +90,7 @@ def test_a_factory_may_return_each_kind_of_model(tmp_path):
         "def linen_module(classes): return linen.Dense(classes)\n"
         "def function(): return (lambda scale, x: scale * x), 2.0\n"
         "def nothing(): pass\n"
+        "def estimator(): return type('Trees', (), {'fit': 0, 'predict': 0})()\n"
         "def needy(width): pass\n"
     )
 
@@ -101,7 +102,8 @@ def test_a_factory_may_return_each_kind_of_model(tmp_path):
         assert network.params is None and first.shape == (5, 3) and (first != second).all()
     assert load("trained").run(X).output.shape == (6, 3)
     np.testing.assert_array_equal(features(load("function"), X), 2 * X)
-    for name, message in (("nothing", "NoneType"), ("needy", "width"), ("absent", "Cannot load")):
+    refused = {"nothing": "NoneType", "needy": "width", "absent": "Cannot load"}
+    for name, message in (refused | {"estimator": "jaxsec poison"}).items():
         with pytest.raises(InputError, match=message):
             load(name)
 

@@ -99,9 +99,14 @@ def network_of(built: Any, factory: Factory, data: Dataset, layer: str | None = 
             return built
         case (feature_fn, params) if callable(feature_fn):
             return Network.from_function(feature_fn, params)
+    if hasattr(built, "fit") and hasattr(built, "predict"):
+        raise InputError(
+            f"{factory.name} returned the estimator {type(built).__name__}, which has no gradient; "
+            "give it to jaxsec poison as --model, or return a network."
+        )
     raise InputError(
         f"{factory.name} returned a {type(built).__name__}; return a PyTorch, Flax, Equinox or "
-        "Keras module, (module, variables) or (feature_fn, params)."
+        "Keras module, (module, variables), (feature_fn, params) or, for poisoning, an estimator."
     )
 
 
