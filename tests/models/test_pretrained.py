@@ -40,8 +40,9 @@ def saved(folder, kind, backbone=False, processor=None):
 
 
 def assert_near(ours, theirs):
+    """At these sizes many scaled values are exact halves, which may round either way."""
     np.testing.assert_allclose(
-        ours, theirs.detach(), atol=2e-3 * float(theirs.detach().abs().max())
+        ours, theirs.detach(), atol=5e-3 * float(theirs.detach().abs().max())
     )
 
 
