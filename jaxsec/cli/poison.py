@@ -3,6 +3,9 @@
 import argparse
 import dataclasses
 import functools
+import os
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxsec import attacks, defences, settings
@@ -14,7 +17,7 @@ from jaxsec.settings import POSITIVE, count, setting
 if TYPE_CHECKING:
     from jax.sharding import Mesh
 
-    from jaxsec.core import Learner, PointSearch, Trainee
+    from jaxsec.core import PointSearch
     from jaxsec.data import Dataset
     from jaxsec.report import Report
     from jaxsec.runtime.runner import Progress
@@ -25,6 +28,7 @@ _HYPERPARAMETERS = {
     "linear-svm": ("C",),
     "rbf-svm": ("C", "gamma"),
 }
+_TREES = {"boosted-trees": "HistGradientBoosting", "random-forest": "RandomForest"}
 _NETWORKS = "networks"
 
 
@@ -37,8 +41,8 @@ def image_size_setting(group: str | None = None) -> Any:
 class _Model:
     model: str = setting(
         "logistic",
-        f"{', '.join(_HYPERPARAMETERS)}, as in scikit-learn; or a network: mlp, cnn or "
-        "MODULE:FACTORY",
+        f"{', '.join([*_HYPERPARAMETERS, *_TREES])}, as in scikit-learn; the networks mlp and cnn; "
+        "or MODULE:FACTORY, which returns your own estimator or network",
         metavar="NAME",
     )
     C: float | None = setting(None, "for logistic and the SVMs (default: 1)", read=float)
@@ -57,7 +61,7 @@ class _Model:
         None, "default: 10, and at least 200 steps", POSITIVE, group=_NETWORKS
     )
     batch_size: int = setting(128, "rows in each step", count(), group=_NETWORKS)
-    regression: bool = setting(False, "the label is a number to predict", group=_NETWORKS)
+    regression: bool = setting(False, "the label is a number, for trees or a network to predict")
     backbone: str | None = setting(
         None, "a trained network to freeze below a convex --model", metavar="NAME", group=_NETWORKS
     )
@@ -66,9 +70,9 @@ class _Model:
     def __post_init__(self) -> None:
         settings.check(self)
 
-    def built(self, data: "Dataset") -> "Learner | Trainee":
+    def built(self, data: "Dataset") -> Any:
         from jaxsec import models
-        from jaxsec.core import Trainee
+        from jaxsec.core import Network, Trainee
 
         if self.model in _HYPERPARAMETERS:
             given = {name: getattr(self, name) for name in _HYPERPARAMETERS[self.model]}
@@ -79,15 +83,43 @@ class _Model:
                 return head
             network = inputs.network(self.backbone, data, None, self.image_size)
             return models.frozen_backbone(network, data, head)
-        if self.backbone or not (
-            self.model in ("mlp", "cnn") or inputs.names_a_factory(self.model)
-        ):
-            choices = *_HYPERPARAMETERS, *["mlp", "cnn", "MODULE:FACTORY"] * (not self.backbone)
+        others, is_factory = [*_TREES, "mlp", "cnn"], inputs.names_a_factory(self.model)
+        if self.backbone or not (self.model in others or is_factory):
+            choices = *_HYPERPARAMETERS, *[*others, "MODULE:FACTORY"] * (not self.backbone)
             raise InputError(f"--model is {self.model!r}; choose from {', '.join(choices)}.")
+        inputs.check_image_size(data, self.image_size)
+        if self.model in _TREES:
+            return _trees(self.model, self.regression)
+        if not is_factory:
+            network = inputs.network(self.model, data, None, self.image_size)
+        elif not isinstance(network := _from_factory(self.model, data), Network):
+            return network
         rate = self.learning_rate or (0.1 if self.optimizer == "sgd" else 0.001)
-        network = inputs.network(self.model, data, None, self.image_size)
         optimizer = _optimizer(self.optimizer, rate)
         return Trainee(network, optimizer, rate, epochs=self.epochs, batch_size=self.batch_size)
+
+
+def _trees(name: str, regression: bool) -> Any:
+    from sklearn import ensemble
+
+    from jaxsec.trainers.estimator import OnFeatures
+
+    kind = _TREES[name] + ("Regressor" if regression else "Classifier")
+    return OnFeatures(getattr(ensemble, kind)())
+
+
+@functools.lru_cache(2)  # a sweep asks many times
+def _from_factory(name: str, data: "Dataset") -> Any:
+    """An estimator as it is, or else a `Network`."""
+    from jaxsec.core.suitability import suited_to
+    from jaxsec.models.adapters.factories import Factory, network_of
+    from jaxsec.trainers.estimator import is_estimator
+
+    os.environ.setdefault("KERAS_BACKEND", "jax")
+    sys.path.append(str(Path.cwd()))  # as with `python -m`
+    factory = Factory(name, data)
+    built = factory()
+    return built if is_estimator(built) else suited_to(network_of(built, factory, data), data)
 
 
 def add_command(commands: Any) -> None:
@@ -138,7 +170,7 @@ def _config(flags: argparse.Namespace) -> Config:
     )
 
 
-def _arguments(flags: argparse.Namespace) -> tuple["Learner | Trainee", "Dataset", Config]:
+def _arguments(flags: argparse.Namespace) -> tuple[Any, "Dataset", Config]:
     config, model = _config(flags), settings.from_flags(_Model, flags)
     dataset = inputs.dataset(
         flags.data,

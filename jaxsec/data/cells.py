@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,7 @@ class Cells:
     types: dict[int, type] = dataclasses.field(default_factory=dict)  # of columns that have one
     has_nulls: bool = False  # whether the format has a missing value that is not text
     is_ordered: bool = True  # whether every row has the same last column
+    source: Any = None  # the frame or Arrow table that it was read from, whole
     notes: tuple[str, ...] = ()
 
     def place(self, row: int) -> str:

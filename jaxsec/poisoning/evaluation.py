@@ -1,6 +1,7 @@
 """Poisoning as a preset of the experiment: added rows, against accuracy or another goal."""
 
 import functools
+from typing import Any
 
 import jax
 from jax.sharding import Mesh
@@ -16,7 +17,7 @@ from jaxsec.experiment.catalogue import one_or_more
 from jaxsec.experiment.powers import AddedRows
 from jaxsec.experiment.selection import select_attacks, select_defences
 from jaxsec.experiment.task import Task
-from jaxsec.poisoning import parts, summary
+from jaxsec.poisoning import parts, summary, transfer
 from jaxsec.poisoning.budgets import fewest_rows
 from jaxsec.poisoning.config import Config
 from jaxsec.poisoning.separately import as_one
@@ -29,24 +30,27 @@ _TRAINING_STREAM = 2**31 - 1  # far from any that a search folds into its key
 
 def evaluate(
     key: jax.Array,
-    model: Learner | Trainee | Network,
-    data: Dataset,
+    model: Learner | Trainee | Network | Any,
+    data: Dataset | Any,
     config: Config = Config(),  # noqa: B008 (frozen)
     *,
+    label: str | int | None = None,
     mesh: Mesh | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Measure how far a few crafted training rows can lower a model's accuracy, or another goal.
 
-    Flipped labels, point-by-point search and joint refinement are run side by side. The worst is
-    chosen on validation rows, and every figure comes from retraining on the exported poison.
+    Flipped labels, point-by-point search and joint refinement are run side by side, and for a model
+    without gradients a search by retraining too. The worst is chosen on validation rows, and every
+    figure comes from retraining on the exported poison.
 
     Args:
       key: the source of all randomness.
-      model: a learner or a network from `jaxsec.models`. Wrap a network in a `Trainee` to say
-        how it is trained.
-      data: from `jaxsec.data.load` or `jaxsec.data.from_arrays`.
+      model: any estimator with `fit` and `predict`, whose clones are retrained; or a learner or a
+        network from `jaxsec.models`. Wrap a network in a `Trainee` to say how it is trained.
+      data: from `jaxsec.data.load` or `jaxsec.data.from_arrays`, or a DataFrame with its label.
       config: the budget, the constraints, the goal, the attacks and the defences.
+      label: a DataFrame's label column; by default it is found as in a file.
       mesh: the devices to use; by default all the local ones.
       progress: called with `(stage, done, total)` as work goes on.
 
@@ -56,9 +60,10 @@ def evaluate(
     Raises:
       InputError: before any long work, if the settings do not fit the data.
     """
-    mesh = mesh or device_mesh()
+    mesh, data = mesh or device_mesh(), parts.dataset_of(data, label, model)
     budgets = [1] if config.is_automatic else config.budgets(len(data.train.x))
-    stand_in, goals = parts.stand_in_of(model, data, config), parts.goals_of(data, config)
+    goals = parts.goals_of(data, config)
+    judge, stand_in = parts.trainers_of(model, data, config)
     is_network = isinstance(stand_in, Minibatch)
     # Only a TPU lacks float64. The setting is scoped to this call and this thread.
     has_float64 = mesh.devices.flat[0].platform != "tpu"
@@ -68,7 +73,7 @@ def evaluate(
         first = Task(
             data=data,
             goal=goals.aimed[0],
-            trainer=parts.judge_of(stand_in, config),
+            trainer=judge,
             stand_in=stand_in,
             powers=powers,
             budget=budgets[-1],
@@ -89,6 +94,7 @@ def evaluate(
                 for goal in goals.aimed
             ]
             trials = loop.run(key, tasks, chosen, screens * defended, evade=config.evade)
+            trials = transfer.with_doubts(trials)
             return as_one(trials, goals.gated[0]) if config.one_at_a_time else trials
 
         with runner.timed("total"):

@@ -1,5 +1,6 @@
 """The trainers, powers, goals and defences that a poisoning configuration stands for."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Mapping
@@ -27,7 +28,9 @@ from jaxsec.kernels.poisoning.constraints import Constraints
 from jaxsec.kernels.poisoning.screens import Screens
 from jaxsec.models.convex.weighted import class_weighted
 from jaxsec.poisoning.config import Config
+from jaxsec.poisoning.stand_ins import stand_in_for
 from jaxsec.trainers.convex import Convex
+from jaxsec.trainers.estimator import Estimator, OnFeatures, is_estimator, kind_of
 from jaxsec.trainers.function import Function
 from jaxsec.trainers.minibatch import Minibatch, size_of
 
@@ -43,16 +46,53 @@ class Goals(NamedTuple):
     usual: list[Goal]
 
 
+def dataset_of(data: Any, label: str | int | None, model: Any) -> Dataset:
+    if isinstance(data, Dataset):
+        if label is not None:
+            raise InputError("label is for a DataFrame, and this data has its labels; drop it.")
+        return data
+    from jaxsec.data.tables import TableOptions, from_frame, is_frame
+
+    if not is_frame(data):
+        raise InputError(
+            f"The data is a {type(data).__name__}; give a DataFrame, or what jaxsec.data.load or "
+            "from_arrays returns."
+        )
+    regression = is_estimator(model) and kind_of(model) == "regressor"
+    return from_frame(data, table=TableOptions(label=label), regression=regression)
+
+
+def trainers_of(model: Any, data: Dataset, config: Config) -> tuple[Trainer, Trainer]:
+    """The training that gives every figure, and the one that attacks differentiate."""
+    if not (is_estimator(model) or isinstance(model, OnFeatures)):
+        stand_in = stand_in_of(model, data, config)
+        return _judge_of(stand_in, config), stand_in
+    if config.training is not None:
+        raise InputError("An estimator is retrained by its own fit; drop training.")
+    if config.class_weight is not None and not isinstance(model, OnFeatures):
+        raise InputError("--class-weight would change your estimator; set its own class_weight.")
+    if weights := _class_weight(config.class_weight, data):
+        by_index = weights if weights == "balanced" else dict(enumerate(weights))
+        model = OnFeatures(copy.copy(model.estimator).set_params(class_weight=by_index))
+    judge = Estimator.of(model, data, config.seeds)
+    if not len(data.classes):
+        return judge, judge
+    learner, is_exact = stand_in_for(judge)
+    return dataclasses.replace(judge, is_read_exactly=is_exact), Convex(learner, config.precision)
+
+
 def stand_in_of(model: Learner | Trainee | Network, data: Dataset, config: Config) -> Trainer:
     """The training that attacks differentiate."""
     model = Trainee(model) if isinstance(model, Network) else model
     weights = _class_weight(config.class_weight, data)
     if isinstance(model, Trainee):
         return _minibatch(model, weights, data, config)
+    if is_estimator(model) or isinstance(model, OnFeatures):
+        raise InputError("A point search climbs gradients; give a learner or a network.")
     if not hasattr(model, "sized_for"):
         raise InputError(
-            f"The model is a {type(model).__name__}; give a learner or a network from "
-            "jaxsec.models, and your own training as Config(training=…)."
+            f"The model is a {type(model).__name__}; give an estimator with fit and predict, or a "
+            "learner or a network from jaxsec.models."
         )
     if not len(data.classes):
         raise InputError("The convex learners are classifiers; use a network for a numeric target.")
@@ -60,7 +100,7 @@ def stand_in_of(model: Learner | Trainee | Network, data: Dataset, config: Confi
     return Convex(learner, config.precision)
 
 
-def judge_of(stand_in: Trainer, config: Config) -> Trainer:
+def _judge_of(stand_in: Trainer, config: Config) -> Trainer:
     if config.training is None or isinstance(config.training, Trainer):
         return config.training or stand_in
     if not callable(config.training):

@@ -13,11 +13,15 @@ from jaxsec.experiment.comparison import Harm, compare, flat, recalls, worst
 from jaxsec.experiment.edit import Edit
 from jaxsec.experiment.evidence import evidence
 from jaxsec.experiment.loop import Trial
+from jaxsec.experiment.task import Task
 from jaxsec.poisoning import page
 from jaxsec.poisoning.config import Config
 from jaxsec.poisoning.parts import Goals
 from jaxsec.report.report import Report
+from jaxsec.trainers.estimator import Estimator
 from jaxsec.trainers.minibatch import Minibatch
+
+_ONE_SEED = "One seed says nothing of the spread between trainings; give --seeds 3."
 
 
 def damage_of(trials: Sequence[Trial], goals: Goals) -> float:
@@ -85,7 +89,7 @@ def report(
         statuses=summary.statuses(trials, "final_fits"),
         configuration=summary.configuration(task, key, trials) | _settings(plain, goals, config),
         timings=task.runner.seconds,
-        notes=list(data.notes),
+        notes=[*_estimator_notes(task), *data.notes],
         arrays={name: _arrays(each) for name, each in exports.items()}
         | {"splits": summary.splits(task)},
         **_csv(trial),
@@ -135,12 +139,15 @@ def _clean_row(trial: Trial, goals: Goals) -> dict[str, Any]:
 
 def _doubts(trial: Trial, config: Config) -> list[str]:
     task, doubts = trial.task, weakened(["--effort"] * (config.effort < 1))
-    if task.trainer is not task.stand_in:
+    if isinstance(task.trainer, Estimator):  # its trials carry the doubts about its stand-in
+        if task.trainer.is_random and task.trainer.seeds == 1:
+            doubts.append(_ONE_SEED)
+    elif task.trainer is not task.stand_in:
         doubts.append(
             "The poison was crafted on a stand-in, and may not carry over to your own training."
         )
     if isinstance(task.trainer, Minibatch) and task.trainer.seeds == 1:
-        doubts.append("One seed says nothing of the spread between trainings; give --seeds 3.")
+        doubts.append(_ONE_SEED)
     if config.goal is None and (untested := [r for r in recalls(trial) if not r["test_rows"]]):
         doubts.append(
             f"The class “{untested[0]['class']}” has no test row, so its recall is unknown; give "
@@ -178,9 +185,34 @@ def _settings(trials: Sequence[Trial], goals: Goals, config: Config) -> dict[str
             "max_linf": config.max_linf,
         },
         "training": str(task.trainer),
+        **_estimator(task),
         "effort": config.effort,
         "precision": next(iter(precisions), None),
     }
+
+
+def _estimator(task: Task) -> dict[str, Any]:
+    if not isinstance(task.trainer, Estimator):
+        return {}
+    learner = {} if task.stand_in is task.trainer else task.stand_in.describe()
+    stand_in = learner | {"is_exact": task.trainer.is_read_exactly}
+    return {"model": task.trainer.describe(), "stand_in": stand_in}
+
+
+def _estimator_notes(task: Task) -> list[str]:
+    if not isinstance(trainer := task.trainer, Estimator):
+        return []
+    notes = []
+    if task.stand_in is not trainer:
+        kind = "the same model" if trainer.is_read_exactly else "a stand-in"
+        learner = str(task.stand_in).removesuffix(" refitted")
+        notes.append(f"Every figure is the estimator's. Gradients came from {kind}: {learner}.")
+    if trainer.inputs.form != "features" and task.data.codec.is_table:
+        notes.append(
+            "The estimator got the table's own values and missing cells. The filling, scaling and "
+            "encoding that these notes describe served only the search."
+        )
+    return notes + ["The estimator warns that its fit did not converge."] * (not trainer.converged)
 
 
 def _arrays(trial: Trial) -> dict[str, np.ndarray]:

@@ -12,6 +12,7 @@ from jaxsec.core.dataset import Export
 from jaxsec.data.cells import Cells, Dialect, find_column
 from jaxsec.data.tables import queries, writing
 from jaxsec.data.tables.columns import Categorical, Numeric
+from jaxsec.data.tables.frames import Frames
 from jaxsec.data.tables.options import TableOptions
 from jaxsec.data.tables.quantities import Style
 from jaxsec.errors import InputError
@@ -66,6 +67,11 @@ class TableCodec:
     def export(self, x: np.ndarray, labels: np.ndarray, origin: np.ndarray) -> Export:
         """The rows in the input's form. None takes an identifier from the row at its `origin`."""
         return writing.export(self, x, labels)
+
+    @functools.cached_property
+    def frames(self) -> Frames:
+        """Rows as DataFrames, as the table's owner has them."""
+        return Frames(self)
 
     @functools.cached_property
     def spans(self) -> dict[int, list[int]]:

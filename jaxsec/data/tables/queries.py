@@ -99,6 +99,7 @@ def read(codec: "TableCodec", path: str | os.PathLike[str]) -> tuple[np.ndarray,
             is_known = np.isin(found, encoder.categories.tolist())
             values[index] = np.where(is_known, found, words.blanked(found, options.missing))
     x = np.hstack([encoder.encode(values[i][kept]) for i, encoder in codec.encoders.items()])
+    codec.frames.remember(x, {index: values[index][kept] for index in codec.encoders})
     if not isinstance(form, dict):
         return x, values[codec.label][kept]
     classes, labels = {cell: value for value, cell in form.items()}, known[kept].tolist()
