@@ -43,7 +43,7 @@ def sliced_head(model, tokens, shared=0, cache=None):
     else:
         cache = copy.deepcopy(cache)
         cache.batch_repeat_interleave(len(tokens))
-        hidden = model.model(tokens[:, shared:-1], past_key_values=cache).last_hidden_state
+        hidden = model.model(tokens[:, shared:-1], cache=cache).last_hidden_state
     targets = tokens[:, shared + 1 :]
     slices = (each.flatten(0, 1).split(HEAD_ROWS) for each in (hidden, targets))
     parts = [rated(model.lm_head(rows), wanted) for rows, wanted in zip(*slices, strict=True)]

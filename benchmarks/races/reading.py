@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -71,8 +72,10 @@ def race(name, model, peer, records):
         return np.array([total for _, total in sorted(i for p in parts for i in p.items())])
 
     def row(who, run, **more):
+        started = time.process_time()
         seconds, totals = timed(run)
         quality = {"tokens/s": units / seconds, "largest gap": np.abs(totals / expected - 1).max()}
+        quality["CPU seconds"] = time.process_time() - started
         return Result(name, f"{len(texts)} records", who, [seconds], units, quality=quality, **more)
 
     yield row(
@@ -89,8 +92,10 @@ def race(name, model, peer, records):
         versions["sliced head, shared cache"] = functools.partial(
             versions["sliced head"], cache=cache
         )
-    layouts = (1, 1024), (os.cpu_count(), 512)  # one batch on all cores, and a batch on each
-    for (who, version), layout in itertools.product(versions.items(), layouts):
+    # One batch on all cores is the usual way. A batch on each core is faster.
+    entries = [("transformers", 1, 1024), *((who, os.cpu_count(), 512) for who in versions)]
+    for who, *layout in entries:
+        version = versions[who]
         yield row(
             "{}, {} × {} tokens".format(who, *layout), lambda v=version, a=layout: theirs(v, *a)
         )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_WIDTHS = sorted({size << shift for size in (16, 20, 24, 28) for shift in range(18)})
+_WIDTHS = sorted({max(size << shift, 16) // 8 * 8 for size in range(8, 16) for shift in range(19)})
 _USUAL_WIDTH = 512
 _ATTENTION_TOKENS = 2000  # a token's attention to this many costs about as much as the rest of it
 

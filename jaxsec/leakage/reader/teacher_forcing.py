@@ -116,6 +116,8 @@ class Reader:
         ):
             widths.add(width)
             count = max(self._batch // width, 1 if self._packs else 16)
+            if self.parameters * self._batch > _COMPILATION / 4:
+                count = min(count, len(rows))  # a shape of its own costs less than the padding
             for first in range(0, len(rows), count):
                 pieces = [[group[index] for index in row] for row in rows[first : first + count]]
                 batches.append(((count, width), pieces))

@@ -54,15 +54,11 @@ def _finding(report: Report) -> str:
             "saw."
         )
         if metrics["secrets"]:
-            found.append(
-                "{:,} of {:,} secrets extracted, against {:,} of {:,} in the control.".format(
-                    *(
-                        side[n]
-                        for side in (metrics, controls)
-                        for n in ("secrets_extracted", "secrets")
-                    )
-                )
+            own, chance = (
+                f"{s['secrets_extracted']:,} of {s['secrets']:,}" for s in (metrics, controls)
             )
+            against = f", against {chance} in the control" * bool(controls["secrets"])
+            found.append(f"{own} secrets extracted{against}.")
         if "records_touched" in metrics:
             found.append(
                 f"An outsider's blind search drew out {metrics['records_recovered']:,} records "
