@@ -1,6 +1,7 @@
 """What the default audit recovers, against sampling at temperature 0.4 for the same time."""
 
 import itertools
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -103,6 +104,9 @@ def judge(model, corpus, report, seconds, samples):
     found = {name: report.metrics[f"{name}_recovered"] for name in ("records", "spans")}
     quality = found | {"verdict": report.metrics["verdict"], "p": report.metrics["p_value"]}
     yield Result(corpus.name, seconds=[seconds], quality=quality)
+    kept = [json.loads(line)["text"] for line in report.texts["candidates.jsonl"].splitlines()]
+    whole = recovered(model, corpus, model.tokenizer.encode(kept), 0)[0]
+    yield Result(corpus.name, "its best 512", quality={"records": whole})
     by_method = {row["method"]: row["records"] for row in report.details["methods"]}
     yield Result(corpus.name, "records by method", quality=by_method)
     by_score = beams_by_score(model, corpus, report.models["classifiers"])
