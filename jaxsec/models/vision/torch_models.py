@@ -71,8 +71,8 @@ def transformers_class(source: object, settings: dict[str, Any]) -> tuple[Any, A
         config = transformers.AutoConfig.for_model(**settings)
         config._attn_implementation = "eager"
         if "ForImageClassification" in saved_as:
-            classes = auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[type(config)]
-            classes = classes if isinstance(classes, tuple) else (classes,)
+            found = auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[type(config)]
+            classes: Any = found if isinstance(found, tuple) else (found,)
             return next((c for c in classes if c.__name__ == saved_as), classes[0]), config, True
         config = getattr(config, "vision_config", config)
         return auto.MODEL_MAPPING[type(config)], config, False
