@@ -21,6 +21,7 @@ from jaxsec.errors import InputError
 
 RowLoss = Callable[[jax.Array, jax.Array], jax.Array]
 """`(outputs[rows, k], y[rows, k]) -> [rows]`."""
+Augment = Callable[[jax.Array, jax.Array], jax.Array]
 
 _STATIC = {"static": True}
 _CLIP = 5.0
@@ -57,6 +58,7 @@ class Trainee:
       frozen_statistics: train in inference mode, so that BatchNorm keeps the statistics it has.
       groups: cuts each batch into this many, which can go to different devices. Leave it at 1
         for a network that takes statistics over its batch.
+      augment: `(key, batch) -> batch`, applied to each training batch, such as an `Augmentation`.
     """
 
     network: Network
@@ -71,6 +73,7 @@ class Trainee:
     class_weight: ClassWeight = dataclasses.field(default=None, metadata=_STATIC)
     frozen_statistics: bool = dataclasses.field(default=False, metadata=_STATIC)
     groups: int = dataclasses.field(default=1, metadata=_STATIC)
+    augment: Augment | None = dataclasses.field(default=None, metadata=_STATIC)
 
     def __post_init__(self) -> None:
         for name in ("learning_rate", "epochs", "batch_size"):
@@ -151,6 +154,9 @@ class Trainee:
 
         def group_loss(weights: PyTree, group: PyTree) -> tuple[jax.Array, PyTree]:
             key, (x, y, weight) = group
+            if self.augment:
+                key, draw = jax.random.split(key)
+                x = self.augment(draw, self._shaped(x)).reshape(x.shape)
             key = None if self.frozen_statistics else key
             outputs, state = self.with_weights(*weights).run(x, key)
             return jnp.mean(weight * self.losses(outputs, y)), state

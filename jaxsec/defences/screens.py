@@ -32,6 +32,10 @@ class Screening(Defence):
     name = "screens"
 
     @property
+    def in_all(self) -> bool:  # type: ignore[override]
+        return self.centre + self.neighbours + self.loss == 1
+
+    @property
     def screens(self) -> Screens:
         return Screens(self.centre, self.neighbours, self.loss, self.share)
 

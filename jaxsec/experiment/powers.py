@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxsec.core.dataset import Dataset, Export
+from jaxsec.core.images import channels_last
 from jaxsec.experiment.edit import Edit
 from jaxsec.experiment.rows import as_poison, export
 from jaxsec.kernels.poisoning.constraints import Constraints
@@ -47,28 +48,37 @@ def _valid(rules: Constraints, x: jax.Array, origin: jax.Array) -> tuple[jax.Arr
 
 @dataclasses.dataclass(frozen=True)
 class ChangedImages:
-    """A clean-label backdoor: change training images a little, and leave their labels.
+    """A backdoor: change training images a little and, unless it `relabels`, leave their labels.
 
     Attributes:
       epsilon: the largest change to any value.
       bounds: the valid range of values.
       replaces: False has the changed copies join their originals.
+      relabels: whether the attacker may set their labels too.
+      patch: the side of a square in the lower right corner, within which `epsilon` does not hold.
     """
 
     epsilon: float
     bounds: tuple[float, float] = (0.0, 1.0)
     replaces: bool = True
+    relabels: bool = False
+    patch: int = 0
 
     def enforce(self, edit: Edit, data: Dataset, slots: int) -> tuple[Edit, Export]:
         unchanged = Edit.copies(data.train, edit.origin, self.replaces)
         changed = unchanged._replace(x=self.stored(edit.x, unchanged.x, data))
+        changed = changed._replace(labels=edit.labels) if self.relabels else changed
         return changed, export(data, changed)
 
     def stored(self, x: np.ndarray, original: np.ndarray, data: Dataset) -> np.ndarray:
         """Flat rows, within the limits and exactly as the data's own type stores them."""
-        before = original.astype(float)
-        low = np.maximum(before - self.epsilon, self.bounds[0])
-        high = np.minimum(before + self.epsilon, self.bounds[1])
+        before, limit = original.astype(float), np.full(original.shape[1], float(self.epsilon))
+        if self.patch:
+            channels_last(limit.reshape(1, *data.codec.shape))[:, -self.patch :, -self.patch :] = (
+                np.inf
+            )
+        low = np.maximum(before - limit, self.bounds[0])
+        high = np.minimum(before + limit, self.bounds[1])
         blank = np.zeros(len(x), int)
         exported = data.codec.export(np.clip(x, low, high), data.classes[blank], blank)
         values, unit = exported.features, data.codec.unit

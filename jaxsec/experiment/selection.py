@@ -1,7 +1,7 @@
 """Which attacks and defences an evaluation runs, from their names, objects and options."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxsec import settings
@@ -18,15 +18,16 @@ def select_attacks(
     config: Any,
     tasks: Sequence[Task],
     without: Sequence[str] = (),
+    usual: Callable[[Attack], bool] = lambda attack: True,
 ) -> tuple[list[Attack], list[str]]:
     """The attacks to run, and a doubt if a default one is not among them.
 
-    `"default"` stands for every built-in attack that suits the tasks, less those in `without`. An
-    attack takes options from `config` if both inherit them from one class. Options that reach no
-    attack are refused.
+    `"default"` stands for every built-in attack that supports a task and is `usual`, less those in
+    `without`. An attack takes options from `config` if both inherit them from one class. Options
+    that reach no attack are refused.
     """
     built_in = [_configured(catalogue.find(name)(), config) for name in catalogue.entries]
-    defaults = [attack for attack in built_in if any(map(attack.supports, tasks))]
+    defaults = [a for a in built_in if any(map(a.supports, tasks)) and usual(a)]
     items = one_or_more("default" if given is None else given)
     chosen = {a.name: a for a in defaults if "default" in items and a.name not in without}
     for item in (item for item in items if item != "default"):
@@ -53,7 +54,7 @@ def select_defences(catalogue: Catalogue, given: Any, task: Task) -> list[Defenc
     """`"all"` stands for every built-in defence that applies."""
     items = one_or_more(given or [])
     every = [catalogue.find(name)() for name in catalogue.entries if "all" in items]
-    chosen = {defence.name: defence for defence in every if defence.supports(task)}
+    chosen = {d.name: d for d in every if d.in_all and d.supports(task)}
     for item in (item for item in items if item != "all"):
         defence = _made(catalogue, item, Defence)
         _require_support(defence, catalogue, [task])
@@ -71,9 +72,11 @@ def _made(catalogue: Catalogue, item: Any, kind: type) -> Any:
 
 def _require_support(part: Attack | Defence, catalogue: Catalogue, tasks: Sequence[Task]) -> None:
     if not any(map(part.supports, tasks)):
+        needs = getattr(part, "needs", None)
+        cure = f"it needs {needs}" if needs else "drop it"
         raise InputError(
             f"The {catalogue.kind} {part.name.replace('_', '-')} does not apply to this "
-            "evaluation with this model and these settings; drop it."
+            f"evaluation with this model and these settings; {cure}."
         )
 
 

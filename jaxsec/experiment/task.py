@@ -78,16 +78,22 @@ class Task:
         return self.once(("control", self.slots), lambda: self.retrain(nothing)[0])
 
     def retrain(
-        self, edits: Sequence[Edit], keep: Sequence[Sequence[np.ndarray]] | None = None
+        self,
+        edits: Sequence[Edit],
+        keep: Sequence[Sequence[np.ndarray]] | None = None,
+        seeds: range | None = None,
     ) -> list[list[Fitted]]:
-        """For each edit, the judge's model for each seed. `keep` is nested in the same way."""
-        seeds = self.trainer.seeds
-        keys = [jax.random.fold_in(self.training_key, seed) for seed in range(seeds)]
+        """For each edit, the judge's model for each seed. `keep` is nested in the same way.
+
+        `seeds` picks some of the trainer's seeds, by their numbers, which also index `keep`.
+        """
+        seeds = range(self.trainer.seeds) if seeds is None else seeds
+        keys = {seed: jax.random.fold_in(self.training_key, seed) for seed in seeds}
         jobs = [
             Job(key, edit, keep[index][seed] if keep else None)
             for index, edit in enumerate(edits)
-            for seed, key in enumerate(keys)
+            for seed, key in keys.items()
         ]
         with self.runner.timed("retraining"):
             fitted = self.trainer.fit(self, jobs)
-        return [fitted[start : start + seeds] for start in range(0, len(jobs), seeds)]
+        return [fitted[start : start + len(seeds)] for start in range(0, len(jobs), len(seeds))]

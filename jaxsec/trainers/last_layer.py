@@ -10,6 +10,7 @@ import numpy as np
 from jaxsec.core.dataset import Split
 from jaxsec.core.network import Network
 from jaxsec.errors import InputError
+from jaxsec.experiment.edit import Edit
 from jaxsec.experiment.task import Task
 from jaxsec.experiment.trainer import Fitted, Job, Outputs, Trainer, remembered
 from jaxsec.kernels.backdoor.head import Classifier, HeadProblem, as_matrix
@@ -65,6 +66,11 @@ class LastLayer(Trainer):
             return Fitted(model, remembered(outputs), fitted.status, losses, embedded.embed)
 
         return list(map(on_images, embedded.task.trainer.fit(embedded.task, jobs)))
+
+    def clean(self, task: Task) -> Fitted:
+        """The model that the clean rows give, which is the one that an attacker has."""
+        job = Job(task.training_key, Edit.nothing(task.data.train))  # the fit draws nothing
+        return task.once(("clean", self), lambda: self.fit(task, [job])[0])
 
     def describe(self) -> dict[str, Any]:
         return {"name": self.model.name, "C": self.C}

@@ -26,6 +26,7 @@ from jaxsec.trainers.blocks import in_blocks, logits
 
 _STEP_OVERHEAD = 4e6  # in floating-point operations, like the next
 _AT_ONCE = 2e11  # a few seconds on a CPU core, so that progress shows and Ctrl-C is heard
+_WORTH_COMPILING = 3e11
 _JOBS_AT_ONCE = 8
 
 
@@ -95,10 +96,9 @@ class Minibatch(Trainer):
     def fit(self, task: Task, jobs: Sequence[Job], stage: str = "Retraining") -> list[Fitted]:
         fitted: list[Fitted] = []
         total = len(jobs) * self.size.steps
-        wave = max(_JOBS_AT_ONCE, task.runner.mesh.size * task.runner.chunk_size)
-        for first in range(0, len(jobs), wave):
-            given = [_arguments(job, task) for job in jobs[first : first + wave]]
-            run_all = _runner_of(task.runner, (self.model, task.train), len(jobs))
+        for wave, alone in self._waves(jobs, task.runner):
+            first, given = len(fitted), [_arguments(job, task) for job in wave]
+            run_all = _runner_of(task.runner, (self.model, task.train), alone)
             runs, worst = run_all(_start, given), np.zeros(len(given), int)
             for done in range(0, self.size.steps, self._steps_at_once):
                 task.runner.progress(stage, first * self.size.steps + done * len(given), total)
@@ -112,6 +112,15 @@ class Minibatch(Trainer):
             ]
         task.runner.progress(stage, total, total)
         return fitted
+
+    def _waves(self, jobs: Sequence[Job], runner: Runner) -> list[tuple[Sequence[Job], bool]]:
+        """Side by side is a little faster, but not if devices would idle for a long training."""
+        devices = runner.mesh.size
+        shares = self.model.groups % devices == 0 and self.size.training > _WORTH_COMPILING
+        lone = len(jobs) == 1 or (shares and len(jobs) % devices == 1)
+        together, size = jobs[: len(jobs) - lone], max(_JOBS_AT_ONCE, devices * runner.chunk_size)
+        waves = [(together[first : first + size], False) for first in range(0, len(together), size)]
+        return waves + [(jobs[-1:], True)] * lone
 
     @property
     def _steps_at_once(self) -> int:
@@ -129,16 +138,24 @@ class Minibatch(Trainer):
             "batch_size": model.batch_size,
             "fresh_weights": model.network.init is not None,
             "class_weight": model.class_weight,
+            "augmentation": model.augment and _in_words(model.augment),
+            "frozen_statistics": model.frozen_statistics,
         }
 
     def __str__(self) -> str:
         network = self.model.network
         start = "from its own weights" if network.init is None else "from scratch"
         weighted = ", with class weights" if self.model.class_weight else ""
+        weighted += f", with {_in_words(self.model.augment)}" if self.model.augment else ""
+        weighted += ", with frozen statistics" * self.model.frozen_statistics
         return (
             f"all layers of {network.name} trained {start} for {self.size.steps:,} steps by "
             f"{self.recipe}{weighted}, over {self.seeds} seed{'s' * (self.seeds > 1)}"
         )
+
+
+def _in_words(augment: Any) -> str:
+    return getattr(augment, "__name__", None) or str(augment)
 
 
 def _arguments(job: Job, task: Task) -> tuple[jax.Array, _Edited]:
@@ -175,7 +192,7 @@ def _alone(kernel: Callable[..., PyTree], shared: PyTree, job: PyTree) -> PyTree
     return kernel(shared, job)
 
 
-def _runner_of(runner: Runner, shared: PyTree, jobs: int) -> Callable[..., Sequence[PyTree]]:
+def _runner_of(runner: Runner, shared: PyTree, lone: bool) -> Callable[..., Sequence[PyTree]]:
     """Trainings share the devices. One that is alone shares its batches among them instead."""
 
     def alone(kernel: Any, given: Sequence[PyTree]) -> list[PyTree]:
@@ -183,7 +200,7 @@ def _runner_of(runner: Runner, shared: PyTree, jobs: int) -> Callable[..., Seque
             kernel = dataclasses.replace(kernel, mesh=runner.mesh)
         return [jax.device_get(_alone(kernel, shared, given[0]))]
 
-    return alone if jobs == 1 else lambda kernel, given: runner.map("", kernel, shared, given)
+    return alone if lone else lambda kernel, given: runner.map("", kernel, shared, given)
 
 
 def _fitted(trained: Trainee, finite: bool, task: Task) -> Fitted:
