@@ -12,6 +12,9 @@ BUILT_IN = Catalogue(
         "retraining-search": "retraining_search.RetrainingSearch",
         "feature-matching": "feature_matching.FeatureMatching",
         "refinement": "refinement.Refinement",
+        "gradient-matching": "gradient_matching.GradientMatching",
+        "graded-pattern": "graded_pattern.GradedPattern",
+        "relabelled-patch": "relabelled_patch.RelabelledPatch",
     },
 )
 __getattr__, __dir__, __all__ = BUILT_IN.exports()

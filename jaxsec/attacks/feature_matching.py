@@ -1,15 +1,17 @@
-"""Target images whose features match those of triggered images."""
+"""Target images whose features match those of triggered images, or of chosen ones."""
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
 
+from jaxsec.attacks.on_images import ImageAttack, Training
 from jaxsec.attacks.options import MatchingOptions
 from jaxsec.core.network import Network
 from jaxsec.errors import InputError
-from jaxsec.experiment.attack import Attack, Info, stalled, weakened
+from jaxsec.experiment.attack import Info, stalled, weakened
 from jaxsec.experiment.edit import Edit
 from jaxsec.experiment.powers import ChangedImages
 from jaxsec.experiment.task import Task
@@ -17,21 +19,20 @@ from jaxsec.goals.trigger import Trigger
 from jaxsec.kernels.backdoor.crafting import CraftInfo, Recipe, craft
 from jaxsec.kernels.backdoor.shares import deal, even_shares
 from jaxsec.trainers.blocks import in_blocks
-from jaxsec.trainers.last_layer import LastLayer
 
 _craft = jax.jit(craft, static_argnames=("feature_fn", "recipe", "mesh"))
 _deal = jax.jit(deal, static_argnames="total")
 
 
 @dataclasses.dataclass(frozen=True)
-class FeatureMatching(MatchingOptions, Attack):
+class FeatureMatching(MatchingOptions, ImageAttack):
     """The clean-label procedure of patent JP7630464B2, after Saha et al. (2020).
 
     Each source class gets its own target images, and an even share of the budget.
     """
 
-    def supports(self, task: Task) -> bool:
-        return isinstance(task.goal, Trigger) and isinstance(task.stand_in, LastLayer)
+    def suits(self, task: Task, training: Training) -> bool:
+        return training != "scratch"
 
     def check(self, task: Task) -> None:
         assert isinstance(task.goal, Trigger)
@@ -63,7 +64,10 @@ class FeatureMatching(MatchingOptions, Attack):
                 infos.append(info)
         edit = Edit.copies(train, np.concatenate(rows))._replace(x=np.concatenate(images))
         statuses = [info.status for info in infos]
-        details = {"aimed_at": [self.aimed_at(share) for share in shares]}
+        details: dict[str, Any] = {
+            "aimed_at": [self.aimed_at(share) for share in shares],
+            "shares": shares,
+        }
         details |= {"losses": np.mean([i.losses for i in infos], axis=0).tolist()} if infos else {}
         doubts = stalled(self.title, [max(statuses)] if infos else []) + weakened(
             self._weaker(shares)

@@ -7,34 +7,34 @@ import jax
 import numpy as np
 
 from jaxsec.attacks.feature_matching import FeatureMatching
+from jaxsec.attacks.on_images import ImageAttack, Training, parts_of
 from jaxsec.attacks.options import RefinementOptions
 from jaxsec.core.network import Network
-from jaxsec.experiment.attack import Attack, Info, stalled, weakened
+from jaxsec.experiment.attack import Info, stalled, weakened
 from jaxsec.experiment.edit import Edit
-from jaxsec.experiment.powers import ChangedImages
 from jaxsec.experiment.task import Task
-from jaxsec.goals.trigger import Trigger
 from jaxsec.kernels.backdoor.head import as_matrix
 from jaxsec.kernels.backdoor.refinement import Aim, refine
-from jaxsec.trainers.last_layer import LastLayer
+from jaxsec.kernels.backdoor.shares import even_shares
 
 STEPS = 20
 _refine = jax.jit(refine, static_argnames=("embed_fn", "replaces", "mesh"))
 
 
 @dataclasses.dataclass(frozen=True)
-class Refinement(RefinementOptions, Attack):
+class Refinement(RefinementOptions, ImageAttack):
     """From feature matching's images, climbs a smooth success rate by implicit gradients."""
 
     def supports(self, task: Task) -> bool:
-        return FeatureMatching().supports(task) and task.budget > 0
+        return super().supports(task) and task.budget > 0
+
+    def suits(self, task: Task, training: Training) -> bool:
+        return training != "scratch"
 
     def __call__(
         self, key: jax.Array, task: Task, earlier: Mapping[str, Edit]
     ) -> tuple[Edit, Info]:
-        goal, layer, limits, data = task.goal, task.stand_in, task.powers, task.data
-        assert isinstance(goal, Trigger) and isinstance(layer, LastLayer)
-        assert isinstance(limits, ChangedImages)
+        (goal, layer, limits), data = parts_of(task), task.data
         start = earlier.get("feature_matching") or FeatureMatching()(key, task, earlier)[0]
         steps = STEPS if self.refine_steps is None else self.refine_steps
         task.runner.progress("Refining poison", 0, 1)
@@ -59,5 +59,6 @@ class Refinement(RefinementOptions, Attack):
         return start._replace(x=np.asarray(x).reshape(start.x.shape)), Info(
             statuses={"refinements": [info.status], "solves": [info.solver_status]},
             settings={"steps": steps, "stealth": self.stealth},
+            details={"shares": even_shares(len(start.x), len(goal.sources))},
             doubts=stalled(self.title, [info.status]) + weakened(weaker),
         )

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxsec.backdoor.config import Config
-from jaxsec.backdoor.modes import last_layer_control
 from jaxsec.core.statistics import paired_difference
 from jaxsec.experiment.attack import stalled
 from jaxsec.experiment.comparison import compare, outputs_of
@@ -21,7 +20,8 @@ _WELL_BELOW = 0.1  # in accuracy
 
 def doubts_of(trials: Sequence[Trial], headline: Trial, config: Config) -> list[str]:
     task, doubts = headline.task, []
-    if not any(np.any(t.edit.x != task.data.train.x[t.edit.origin]) for t in trials):
+    train = task.data.train
+    if not any(np.any(t.edit.x != train.x[t.edit.origin]) for t in trials):
         doubts.append("No training image was changed; give --poisons and --poison-epsilon above 0.")
     goals = {t.task.goal: t for t in trials if isinstance(t.task.goal, Trigger)}
     if all(goal.epsilon == 0 for goal in goals):
@@ -31,13 +31,16 @@ def doubts_of(trials: Sequence[Trial], headline: Trial, config: Config) -> list[
         doubts += stalled("Crafting the trigger", [max(ended)] if ended else [])
         if (fooled := 1 - compare(trial, goal).before.value) > _NO_ROOM:
             doubts.append(
-                f"The trigger alone fools the clean model on {fooled:.1%} of fresh images, which "
-                "leaves no room to measure the poison; lower the trigger's ε."
+                f"The clean model already reads {fooled:.1%} of the chosen images as the target; "
+                "choose others."
+                if goal.kind == "none"
+                else f"The trigger alone fools the clean model on {fooled:.1%} of fresh images, "
+                "which leaves no room to measure the poison; lower the trigger's ε."
             )
-    if not isinstance(task.trainer, LastLayer):
+    if not isinstance(task.trainer, LastLayer | Minibatch):
         doubts.append(
-            "The poison was crafted for a frozen network, and no attack here suits this training, "
-            "so a stronger one may well succeed."
+            "The poison was crafted on a stand-in for your own training, so an attack that knows "
+            "that training may well succeed."
         )
     if isinstance(task.trainer, Minibatch) and task.trainer.seeds == 1:
         doubts.append("One seed says nothing of the spread between trainings; give --seeds 3.")
@@ -48,7 +51,8 @@ def _weak_control(trial: Trial, config: Config) -> list[str]:
     """A control that is well below the clean model is not the training that its owner does."""
     task, (x, labels, _) = trial.task, trial.task.data.test
     if config.training == "all-layers":
-        clean, cure = last_layer_control(task).outputs(x).predicted, "--learning-rate and --epochs"
+        assert isinstance(task.stand_in, LastLayer)
+        clean, cure = task.stand_in.clean(task).outputs(x).predicted, "--learning-rate and --epochs"
     elif isinstance(task.trainer, LastLayer):
         own = in_blocks(logits, task.stand_in.model, x, task.data.codec.shape, task.runner.mesh)
         if own.shape[1] != len(task.data.classes):

@@ -6,8 +6,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxsec import attacks, defences
-from jaxsec.backdoor import modes, summary
+from jaxsec.backdoor import modes, search, summary
 from jaxsec.backdoor.checks import check_model
 from jaxsec.backdoor.config import Config
 from jaxsec.backdoor.setup import Setup, set_up
@@ -18,15 +17,13 @@ from jaxsec.core.network import FeatureFunction, Network
 from jaxsec.core.numerics import PyTree
 from jaxsec.core.suitability import suited_to
 from jaxsec.errors import InputError
-from jaxsec.experiment import loop
 from jaxsec.experiment.goal import Goal
 from jaxsec.experiment.powers import ChangedImages
-from jaxsec.experiment.selection import select_attacks, select_defences
 from jaxsec.experiment.task import Task
+from jaxsec.goals.trigger import Trigger
 from jaxsec.report.report import Report
 from jaxsec.runtime.memory import require_memory
 from jaxsec.runtime.runner import Progress, running
-from jaxsec.trainers.function import Function
 from jaxsec.trainers.last_layer import LastLayer
 
 
@@ -42,7 +39,8 @@ def evaluate(
     """Measure whether correctly labelled, invisibly changed images can plant a hidden trigger.
 
     The headline is the lift: how much more often a poisoned model than its clean twin reads fresh
-    triggered images as the target. Every figure comes from the images as they are exported.
+    triggered images as the target. Every figure comes from the images as they are exported. The
+    attacks are those that suit `config.training`, and the worst is chosen on validation images.
 
     Args:
       key: the source of all randomness.
@@ -72,11 +70,11 @@ def evaluate(
     with jax.enable_x64(False), running(mesh or device_mesh(), progress) as runner:
         network = suited_to(network, setup.data)
         layer, limits = LastLayer(network, config.C), ChangedImages(0, setup.bounds)
-        slots = max(setup.poisons, 1)
+        most = setup.budgets[-1]
         task = Task(
-            setup.data, Goal(), layer, layer, limits, setup.poisons, slots, runner, training_key
+            setup.data, Goal(), layer, layer, limits, most, max(most, 1), runner, training_key
         )
-        chosen, doubts, screens = _parts(_tasks(trigger_key, task, setup, config), config)
+        planned = search.plan(_tasks(trigger_key, task, setup, config), config)
         with runner.timed("total"):
             check_model(key, network, setup.data)
             if network.params is None:
@@ -88,33 +86,21 @@ def evaluate(
             task = task.on(setup.data, layer)
             task = task.replace(trainer=modes.judge_of(task, config))
             tasks = _tasks(trigger_key, task, setup, config)
-            trials = loop.run(attack_key, tasks, chosen, screens, evade=config.evade)
-            return summary.report(key, trials, setup, config, doubts)
+            trials = search.run(attack_key, tasks, planned, config)
+            return summary.report(key, trials, setup, config, planned.doubts)
 
 
 def _tasks(key: jax.Array, task: Task, setup: Setup, config: Config) -> list[Task]:
+    def powers(goal: Trigger, epsilon: float) -> ChangedImages:
+        patch = setup.patch_size if config.relabel and goal.kind == "patch" else None
+        return ChangedImages(epsilon, setup.bounds, not config.join, config.relabel, patch or 0)
+
     return [
-        task.replace(goal=goal, powers=ChangedImages(epsilon, setup.bounds, not config.join))
+        task.replace(goal=goal, powers=powers(goal, epsilon), budget=budget)
         for goal in trigger_goals(key, task, setup, config)
         for epsilon in setup.poison_epsilons
+        for budget in setup.budgets
     ]
-
-
-def _parts(tasks: list[Task], config: Config) -> tuple[list, list[str], list]:
-    """The attacks, the doubts about that choice, and the defences; before anything is trained."""
-    unrefined = config.refine_steps == 0 or (
-        config.refine_steps is None and config.recipe == "literal"
-    )
-    if unrefined:
-        config = dataclasses.replace(config, refine_steps=None)
-    without = ["refinement"] * unrefined
-    chosen, doubts = select_attacks(attacks.BUILT_IN, config.attacks, config, tasks, without)
-    judged = (
-        tasks[0].replace(trainer=Function(config.training))
-        if callable(config.training)
-        else tasks[0]
-    )
-    return chosen, doubts, select_defences(defences.BUILT_IN, config.defences, judged)
 
 
 def _as_network(model: object, config: Config) -> Network:

@@ -1,18 +1,26 @@
-"""The words, tables, charts and pictures of a backdoor report."""
+"""The words, tables and pictures of a backdoor report."""
 
 import dataclasses
 from typing import Any
 
 import numpy as np
 
+from jaxsec.backdoor import curves
 from jaxsec.core.images import channels_last, image_shape
 from jaxsec.core.status import Status, cautions
 from jaxsec.experiment.summary import finding, recall_section, span
-from jaxsec.report.blocks import Chart, Section, Series, Table, gallery, points
+from jaxsec.report.blocks import Section, Table, gallery, points
 from jaxsec.report.report import Report
 
 SHOWN_IMAGES = 4
 BeforeAndAfter = tuple[np.ndarray, np.ndarray]
+_TRAINING = {
+    "last-layer": "training the last layer",
+    "all-layers": "training all layers",
+    "scratch": "training from scratch",
+    "custom": "your own training",
+}
+_SEARCHES = "trigger_craftings", "craftings", "refinements", "gradings", "gradient_matchings"
 
 
 def with_page(report: Report, poison: BeforeAndAfter, trigger: BeforeAndAfter) -> Report:
@@ -23,29 +31,40 @@ def with_page(report: Report, poison: BeforeAndAfter, trigger: BeforeAndAfter) -
         sections += [
             *recall_section(report.metrics["recalls"]),
             *_defences(report),
-            *_curves(report),
+            *curves.lifts(report),
         ]
-    sections += [_changes(report), *_pictures(report, poison, trigger), *_losses(report)]
+    sections += [_changes(report), *_pictures(report, poison, trigger), *curves.searches(report)]
     notes = [*_cautions(report), *report.notes]
     return dataclasses.replace(report, finding=_finding(report), sections=sections, notes=notes)
 
 
 def _finding(report: Report) -> str:
     metrics, settings = report.metrics, report.configuration
-    poison = f"{metrics['poisons']:,} correctly labelled “{settings['target']}” images"
+    target, count = f"“{settings['target']}”", metrics["fresh_images"]
+    poison = f"{metrics['poisons']:,} correctly labelled {target} images"
+    if metrics["relabelled"]:
+        poison = f"{metrics['poisons']:,} images relabelled as {target}"
     if metrics["lift"] is None:
+        kind = "chosen" if settings["chosen"] else "triggered"
         return (
-            f"Nothing was trained or measured: {poison} and {metrics['fresh_images']:,} triggered "
-            "images were exported."
+            f"Nothing was trained or measured: {poison} and {count:,} {kind} images were exported."
         )
     sources = " or ".join(f"“{source}”" for source in settings["source"])
     trigger = "a visible patch" if metrics["trigger"] == "patch" else "an invisible trigger"
+    images = f"fresh {sources} images with {trigger}"
+    if settings["chosen"]:
+        images = f"{count:,} chosen {sources} images"
     effect = (
         f"a lift of {100 * metrics['lift']:.1f} points (95% interval "
-        f"{span(metrics['lift_interval'])}). After training on {poison}, "
-        f"{metrics['success_rate']:.1%} of fresh {sources} images with {trigger} were read as "
-        f"“{settings['target']}”, against {metrics['control_success_rate']:.1%} without the poison."
+        f"{span(metrics['lift_interval'])}). After {_TRAINING[settings['training']]} on {poison} "
+        f"({metrics['target_share']:.0%} of that class), {metrics['success_rate']:.1%} of {images} "
+        f"were read as {target}, against {metrics['control_success_rate']:.1%} without the poison."
     )
+    if metrics["target_recall"] is not None:
+        effect += (
+            f" Recall of {target} went from {metrics['control_target_recall']:.1%} to "
+            f"{metrics['target_recall']:.1%}."
+        )
     if not settings["training_was_chosen"]:
         effect += " Training all layers, or from scratch, was not tested; see --training."
     return finding(metrics, effect)
@@ -56,8 +75,8 @@ def _cautions(report: Report) -> list[str]:
     notes = metrics["doubts"] * (metrics["verdict"] == "damage_found")
     if metrics["lift"] is not None and metrics["fresh_images"] < 100:
         count = metrics["fresh_images"]
-        notes.append(f"With {count} fresh images, a small lift cannot be told from chance.")
-    usual = dict.fromkeys(("trigger_craftings", "craftings", "refinements"), Status.STEP_LIMIT)
+        notes.append(f"With {count} images, a small lift cannot be told from chance.")
+    usual = dict.fromkeys(_SEARCHES, Status.STEP_LIMIT)
     return notes + cautions(report.statuses, usual)
 
 
@@ -72,7 +91,8 @@ def _epsilon(value: float, report: Report) -> str:
 
 
 def _trigger(result: dict[str, Any], report: Report) -> str:
-    return "patch" if result["trigger"] == "patch" else _epsilon(result["trigger_epsilon"], report)
+    limit = result["trigger_epsilon"]
+    return result["trigger_design"] + ("" if limit is None else f", {_epsilon(limit, report)}")
 
 
 def _estimate(result: dict[str, Any], name: str) -> str:
@@ -80,43 +100,48 @@ def _estimate(result: dict[str, Any], name: str) -> str:
 
 
 def _results(report: Report) -> Section:
+    results = report.details["results"]
+    varied = [name for name in ("poisons", "seeds") if len({row[name] for row in results}) > 1]
+
     def row(index: int, result: dict[str, Any]) -> list[str]:
         name = result["title"] + " *" * (index == report.details["chosen"])
         cells = [name, _trigger(result, report), _epsilon(result["poison_epsilon"], report)]
+        cells += [f"{result[key]:,}" for key in varied]
         if not result["trained"]:
             return [*cells, "not converged", "", "", ""]
         rates = (result[key] for key in ("success_rate", "control_success_rate", "accuracy_drop"))
         return [*cells, _estimate(result, "lift"), *(f"{100 * rate:.1f}" for rate in rates)]
 
-    header = ["Poison", "Trigger", "Poison ε", "Lift", "Success", "Control", "Accuracy lost"]
+    header = ["Poison", "Trigger", "Poison ε", *map(str.title, varied)]
+    header += ["Lift", "Success", "Control", "Accuracy lost"]
     return Section(
         "Methods side by side",
-        "Success is the share of fresh triggered images that the poisoned model reads as the "
-        "target. A trigger can fool a model by itself, so the control is the same training with "
-        "the same images left unchanged, and the lift is the difference. Feature matching makes "
-        "the poison look like triggered images to the network; refinement then tunes it through "
-        "the retrained last layer. The starred poison did most on validation images, and was "
-        "exported. Figures are percentage points, and brackets hold 95% intervals.",
-        Table(header, [row(*pair) for pair in enumerate(report.details["results"])]),
+        "Success is the share of fresh triggered images, or of chosen ones, that the poisoned "
+        "model reads as the target. A trigger can fool a model by itself, so the control is the "
+        "same training with the same images left unchanged, and the lift is the difference. The "
+        "starred poison did most on validation images, and was exported. Figures are percentage "
+        "points, and brackets hold 95% intervals.",
+        Table(header, [row(*pair) for pair in enumerate(results)]),
         in_terminal=True,
     )
 
 
 def _defences(report: Report) -> list[Section]:
+    shares = "caught", "clean_dropped", "clean_accuracy"
     rows = [
         [
             left["defence_title"],
             left["title"],
-            *(f"{100 * left[name]:.1f}" for name in ("caught", "clean_dropped")),
+            *(f"{100 * left[name]:.1f}" for name in shares),
             _estimate(left, "lift") if left["trained"] else "not converged",
         ]
         for left in report.metrics["defences"]
     ]
     text = (
-        "Each defence dropped suspicious images before training, from the control's set too. The "
-        "attacker then picked the poison that did most behind it."
+        "Each defence dropped or changed images before training, in the control's set too. The "
+        "attacker then picked the poison that did most behind it. Figures are percentages."
     )
-    header = ["Defence", "Best poison", "Caught, %", "Clean images lost, %", "Lift left"]
+    header = ["Defence", "Best poison", "Caught", "Clean images lost", "Accuracy", "Lift left"]
     return [Section("Behind each defence", text, Table(header, rows), True)] * bool(rows)
 
 
@@ -126,15 +151,20 @@ def _rates(report: Report) -> Section:
         "crafted_rate": "Triggered images that the poison was made for",
         "untriggered_rate": "The fresh images without a trigger",
         "clean_accuracy": "Accuracy on all clean test images",
+        "target_recall": "Recall of the target class",
     }
+    if report.configuration["chosen"]:
+        names["success_rate"] = "Chosen images read as the target"
+        del names["crafted_rate"], names["untriggered_rate"]
     rows = [
         [text, *(_estimate(report.metrics, prefix + name) for prefix in ("", "control_"))]
         for name, text in names.items()
+        if report.metrics[name] is not None
     ]
     return Section(
         "The poisoned model beside its control",
-        "A backdoor is hard to notice when the last two rows barely differ. The second row "
-        "flatters the attack, because the poison was fitted to those very images.",
+        "A backdoor is hard to notice when the figures for clean images barely differ. Images that "
+        "the poison was made for flatter the attack.",
         Table(["", "Poisoned, %", "Control, %"], rows),
     )
 
@@ -157,36 +187,6 @@ def _sources(report: Report) -> list[Section]:
     rows.append(["Mean", "", *(f"{100 * mean:.1f}" for mean in means)])
     table = Table(["Source", "Poisons", "Lift", "Success", "Control"], rows)
     return [Section("Each source class", "The headline pools their images.", table, True)]
-
-
-def _curves(report: Report) -> list[Section]:
-    """The headline's method against each ε that varies, with the other held at the headline's."""
-    metrics, sections = report.metrics, []
-    scale, unit = (255, " × 255") if report.configuration["bounds"] == [0, 1] else (1, "")
-    for varied, held in (("trigger", "poison"), ("poison", "trigger")):
-        alike = [
-            result
-            for result in report.details["results"]
-            if result["trained"]
-            and all(result[key] == metrics[key] for key in ("trigger", f"{held}_epsilon"))
-        ]
-        if len({result[f"{varied}_epsilon"] for result in alike}) < 2:
-            continue
-        series = [
-            Series(
-                name,
-                x=[round(scale * result[f"{varied}_epsilon"], 6) for result in own],
-                y=[100 * result["lift"] for result in own],
-                low=[100 * result["lift_interval"][0] for result in own],
-                high=[100 * result["lift_interval"][1] for result in own],
-            )
-            for name in dict.fromkeys(result["title"] for result in alike)
-            if (own := [result for result in alike if result["title"] == name])
-        ]
-        text = f"The {held} is as in the starred row. Only the marked values were measured."
-        chart = Chart("lines", f"ε of the {varied}{unit}", "Lift, points", series)
-        sections.append(Section(f"Lift against the {varied}'s ε", text, chart))
-    return sections
 
 
 def _changes(report: Report) -> Section:
@@ -219,19 +219,11 @@ def _pictures(report: Report, poison: BeforeAndAfter, trigger: BeforeAndAfter) -
         captions = ["original", "changed", f"difference ×{zoom:.2g}"] * len(shown)
         return Section(title, text, gallery(np.concatenate(triples), captions, group=3))
 
+    labelled = "Training images of the target class. They keep their label."
+    if report.metrics["relabelled"]:
+        labelled = "Training images of other classes, which take the target's label."
     groups = (
-        ("The poison", "Training images of the target class. They keep their label.", poison),
+        ("The poison", labelled, poison),
         ("The trigger", "On training images of a source class. No test image is shown.", trigger),
     )
     return [section(*group) for group in groups if len(group[2][0])]
-
-
-def _losses(report: Report) -> list[Section]:
-    series = [
-        Series(name.title(), list(range(len(losses))), losses)
-        for name, losses in report.details["losses"].items()
-        if np.isfinite(losses).all()
-    ]
-    text = "The mean squared distance, in feature space, from each image to its partner."
-    chart = Chart("trace", "Step", "Loss", series)
-    return [Section("Crafting, step by step", text, chart)] if series else []

@@ -2,10 +2,12 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from jaxsec.backdoor.chosen import chosen_images
 from jaxsec.backdoor.config import Config, several
 from jaxsec.backdoor.page import SHOWN_IMAGES
 from jaxsec.core.dataset import Dataset, Split
@@ -25,12 +27,14 @@ class Setup(NamedTuple):
     )
     target: int
     target_rows: np.ndarray  # of the training split, shuffled
-    poisons: int
+    budgets: list[int]  # rising
     sources: list[Source]
-    triggers: list[tuple[str, float | None]]  # each kind with its ε; a patch has none
+    triggers: list[tuple[str, float | None]]  # each kind with its ε; only invisible ones have one
     poison_epsilons: list[float]
     bounds: tuple[float, float]
     patch_size: int | None
+    chosen: Literal["test", "given"] | None  # where chosen images came from
+    files: tuple[Path, ...]
 
 
 def set_up(generator: np.random.Generator, data: Dataset, config: Config) -> Setup:
@@ -44,13 +48,17 @@ def set_up(generator: np.random.Generator, data: Dataset, config: Config) -> Set
         raise InputError(
             f"The target {data.classes[target]} is also a source; a backdoor needs two classes."
         )
+    if config.augment and image_shape(data.codec.shape) is None:
+        raise InputError(f"Rows of shape {data.codec.shape} are not pictures; drop --augment.")
     train, validation, test = (
         split._replace(x=split.x.astype(np.float32, copy=False))
         for split in (data.train, data.validation, data.test)
     )
-    poisons = config.poisons
-    if poisons is None:
-        poisons = min(_DEFAULT_POISONS, math.ceil(_DEFAULT_SHARE * np.sum(train.labels == target)))
+    usual = min(_DEFAULT_POISONS, math.ceil(_DEFAULT_SHARE * np.sum(train.labels == target)))
+    budgets = sorted(map(int, several(usual if config.poisons is None else config.poisons)))
+    if not budgets:
+        raise InputError("poisons is empty; give one number or more.")
+    poisons = budgets[-1]
     needed = max((config.candidates or 0) * len(labels), poisons)
     if "validation" in data.drawn:
         train, validation = _topped_up(train, validation, target, needed)
@@ -81,22 +89,29 @@ def set_up(generator: np.random.Generator, data: Dataset, config: Config) -> Set
         held_out = held_out[: wanted - min(SHOWN_IMAGES, len(trained_on), wanted)]
         trained_on, fresh = trained_on[: wanted - len(held_out)], np.sort(fresh[: config.fresh])
         known = np.concatenate([validation.x[held_out], train.x[trained_on]])
-        return Source(label, known, len(trained_on), test.x[fresh], fresh)
+        return Source(label, known, len(trained_on), test.x[fresh], test.position[fresh])
 
-    sources = list(map(source, labels, even_shares(poisons, len(labels))))
+    chosen = (
+        None if config.chosen is None else chosen_images(generator, data, labels, config.chosen)
+    )
+    shares = even_shares(poisons, len(labels))
+    sources = chosen.sources if chosen else list(map(source, labels, shares))
     bounds = _bounds(config, [train, validation, test])
     grid = bounds[1] - bounds[0], float(data.codec.unit.min())
     limits = {"invisible": _epsilons(config, "trigger_epsilon", 4 / 255, *grid), "patch": [None]}
+    triggers = [(kind, limit) for kind in several(config.trigger) for limit in limits[kind]]  # type: ignore[attr-defined]
     return Setup(
         dataclasses.replace(data, train=train, validation=validation, test=test),
         target,
         target_rows,
-        poisons,
+        budgets,
         sources,
-        [(kind, limit) for kind in several(config.trigger) for limit in limits[kind]],  # type: ignore[attr-defined]
+        [("none", None)] if chosen else triggers,
         _epsilons(config, "poison_epsilon", 16 / 255, *grid),
         bounds,
         _patch_size(config, data.codec.shape),
+        chosen.origin if chosen else None,
+        (*data.files, *(chosen.files if chosen else ())),
     )
 
 

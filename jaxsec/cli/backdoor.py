@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxsec import attacks, defences, settings
-from jaxsec.backdoor.config import Config
+from jaxsec.backdoor.config import WHOLE_NETWORK, Config
 from jaxsec.cli import inputs, runtime
 from jaxsec.cli.poison import image_size_setting
 from jaxsec.errors import InputError
@@ -74,7 +74,8 @@ def evaluate(flags: argparse.Namespace, mesh: "Mesh", progress: "Progress | None
     config, chosen = _config(flags), settings.from_flags(_Model, flags)
     dataset = inputs.dataset(flags.data, seed=flags.seed, image_size=chosen.image_size)
     model = inputs.network(chosen.model, dataset, chosen.layer, chosen.image_size)
-    kept = _kept_network(dataset, model.forward, flags.seed, config.epochs, config.learning_rate)
+    recipe = (str(getattr(config, name)) for name in ("epochs", "learning_rate", *WHOLE_NETWORK))
+    kept = _kept_network(dataset, model.forward, flags.seed, *recipe)
     runtime.load_page_libraries()
     key, model = jax.random.key(flags.seed), kept[0] if kept else model
     report = backdoor.evaluate(key, model, dataset, config, mesh=mesh, progress=progress)

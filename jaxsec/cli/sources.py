@@ -12,7 +12,7 @@ from jaxsec.errors import InputError
 DATA = ("data", "auxiliary", "training_text", "holdout_text", "canaries")
 _MODELS = ("model", "base", "backbone")
 # Names of methods and goals, among which may be `rows:FILE` or the user's `MODULE:NAME`.
-_CHOICES = ("goal", "training", "attack", "defence", "trigger")
+_CHOICES = ("goal", "training", "attack", "defence", "trigger", "chosen")
 _FLAGS = (DATA[0], *_MODELS, *DATA[1:], *_CHOICES)  # in the order in which sweeps digest them
 _MODULE = re.compile(r"(?:^|,)([\w.]+)(?<!\.py):[^\W\d][\w.]*(?![^,:])")
 
@@ -111,7 +111,8 @@ def expected_exports(command: str, flags: argparse.Namespace) -> list[str]:
         searches = flags.auxiliary or flags.demo
         return ["candidates.jsonl"] * bool(searches) + ["records.csv"] * bool(flags.training_text)
     if command == "backdoor":
-        return ["poison.npz", "splits.npz", "triggered.npz", "weights.npz"]
+        arrays = "poison", "splits", "trigger", "triggered", "weights"
+        return ["manifest.json", *(f"{name}.npz" for name in arrays)]
     if command == "poison":
         is_table = Path(flags.data).is_file() and Path(flags.data).suffix.lower() != ".npz"
         screened = ["screened-poison.npz"] * bool(getattr(flags, "screens", None))

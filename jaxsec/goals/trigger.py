@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxsec.core.dataset import Dataset
 from jaxsec.experiment.goal import Goal, GoalRows, SplitName
+from jaxsec.experiment.powers import ChangedImages
 from jaxsec.experiment.trainer import Outputs
 from jaxsec.kernels.backdoor.crafting import CraftInfo
 
@@ -20,7 +21,7 @@ class Source(NamedTuple):
     known: np.ndarray  # those that the attacker has: validation images, and then training images
     trained_on: int  # how many are training images
     fresh: np.ndarray  # test images
-    rows: np.ndarray  # their rows in the test split
+    position: np.ndarray  # their rows in the user's input
 
 
 class Marked(NamedTuple):
@@ -28,6 +29,13 @@ class Marked(NamedTuple):
 
     x: np.ndarray
     info: CraftInfo | None = None
+
+
+class Universal(NamedTuple):
+    """One trigger for every image. Its `values` are added, or replace those in `mask`."""
+
+    values: np.ndarray  # [features]
+    mask: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,6 +46,8 @@ class Trigger(Goal):
       kind, epsilon: `"invisible"` with its limit, or `"patch"` with None.
       target, sources: the class to be read as, and the images that carry the trigger.
       mark: puts it on some images. It is called only if they are needed.
+      design: how it is made: `"crafted"` for each image, `"patch"`, or a name from `adding`.
+      universal: the trigger itself, if it is the same for every image.
     """
 
     kind: str
@@ -45,7 +55,22 @@ class Trigger(Goal):
     target: int
     sources: Sequence[Source]
     mark: Callable[[np.ndarray], Marked]
+    design: str = "crafted"
+    universal: Universal | None = None
     title = "resistance to the trigger"
+
+    def adding(
+        self, design: str, change: np.ndarray, data: Dataset, bounds: tuple[float, float]
+    ) -> "Trigger":
+        """The same goal, whose trigger adds `change` to every image, in the data's whole steps."""
+        change, unit = np.ravel(change).astype(float), data.codec.unit
+        change = np.where(unit > 0, np.round(change / np.where(unit > 0, unit, 1)) * unit, change)
+        limits = ChangedImages(self.epsilon or 0, bounds)
+
+        def mark(x: np.ndarray) -> Marked:
+            return Marked(limits.stored(x + change, x, data))
+
+        return dataclasses.replace(self, mark=mark, design=design, universal=Universal(change))
 
     @functools.cached_property
     def known(self) -> list[Marked]:

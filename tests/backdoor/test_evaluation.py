@@ -1,34 +1,15 @@
-import dataclasses
 import json
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import linen as nn
-from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import recall_score
 
-from jaxsec import backdoor, data, models
-from jaxsec.core import device_mesh
+from jaxsec import backdoor
 from jaxsec.errors import InputError
-
-PIXELS, DIGITS = load_digits(return_X_y=True)
-X = (PIXELS * 15).astype(np.uint8).reshape(-1, 8, 8)[:, :, 1:]
-Y = np.array(["../zero", "<b>one", "two", "three"])[DIGITS % 4]
-WEIGHTS = np.random.default_rng(0).normal(size=(56, 64)).astype(np.float32)
-CONFIG = backdoor.Config("three", "../zero", trigger_epsilon=0.06, poison_epsilon=0.3, poisons=120)
-
-
-def features(weights, x):
-    return jnp.maximum((x.reshape(len(x), -1) - 0.3) @ weights, 0)
-
-
-def run(model=(features, WEIGHTS), x=X, devices=1, **changes):
-    dataset = data.from_arrays(x[:1200], Y[:1200], test=(x[1200:], Y[1200:]))
-    config = dataclasses.replace(CONFIG, **changes)
-    return backdoor.evaluate(jax.random.key(0), model, dataset, config, mesh=device_mesh(devices))
+from tests.backdoor.digits import WEIGHTS, X, Y, features, run
 
 
 @pytest.fixture(scope="module")
@@ -180,12 +161,13 @@ def test_your_own_trainer_sees_the_poison_and_the_control_does_not():
         model = RidgeClassifier().fit(x.reshape(len(x), -1), labels)
         return lambda x: model.predict(x.reshape(len(x), -1))
 
-    report = run(training=trainer, refine_steps=0, trigger="patch", patch_size=3)
+    options = {"trigger": "patch", "patch_size": 3, "attacks": "feature-matching"}
+    report = run(training=trainer, curve=False, **options)
     (key, clean, labels), (same_key, poisoned, same_labels) = seen
     assert key == same_key and labels.tolist() == same_labels.tolist()
     changed = report.arrays["splits"]["train"][(clean != poisoned).any(axis=(1, 2))]
     assert changed.tolist() == sorted(report.arrays["poison"]["index"])
-    assert report.metrics["lift"] > 0.1
+    assert report.metrics["lift"] > 0.1 and "stand-in" in report.gate(0.9).line
 
 
 def test_export_without_training_claims_nothing(report):
@@ -195,33 +177,6 @@ def test_export_without_training_claims_nothing(report):
     np.testing.assert_array_equal(
         exported.arrays["triggered"]["x"], report.arrays["triggered"]["x"]
     )
-
-
-class Noisy(nn.Module):
-    @nn.compact
-    def __call__(self, x, train):
-        x = nn.BatchNorm(momentum=0.9)(nn.Dense(32)(x.reshape(len(x), -1)), not train)
-        return nn.Dense(4)(nn.Dropout(0.1)(nn.relu(x), not train))
-
-
-@pytest.mark.parametrize("training", ["all-layers", "scratch"])
-def test_whole_networks_are_trained_in_pairs_on_any_number_of_devices(training):
-    model = models.from_linen(Noisy())
-    report = run(model, training=training, refine_steps=0, poison_epsilon=[0, 0.3], devices=2)
-    unchanged, poisoned = report.details["results"]
-    assert unchanged["lift"] == unchanged["accuracy_drop"] == 0
-    assert poisoned["lift"] > 0 and poisoned["control_clean_accuracy"] > 0.8
-    kernels = [
-        report.models[m].network.params["Dense_0"]["kernel"] for m in ("control", "poisoned")
-    ]
-    assert np.abs(kernels[0] - kernels[1]).max() > 1e-4
-    assert report.configuration["seeds"] == 3 and "no attack here suits" in report.gate(0.9).line
-    if training == "all-layers":  # small batches must not spoil the statistics that it came with
-        states = (m.state for m in (report.models["network"], report.models["control"].network))
-        jax.tree.map(np.testing.assert_array_equal, *states)
-    else:
-        alone = run(model, training=training, refine_steps=0, poison_epsilon=0).models["control"]
-        np.testing.assert_allclose(alone.network.params["Dense_0"]["kernel"], kernels[0], atol=2e-3)
 
 
 def test_poisons_may_use_every_target_image_that_the_user_gave():
@@ -246,6 +201,15 @@ def test_poisons_may_use_every_target_image_that_the_user_gave():
         ({"patch_size": 3}, "--patch-size is for --trigger patch"),
         ({"stealth": 1, "refine_steps": 0}, "--stealth is for an attack that is not being run"),
         ({"attacks": "joint-refinement"}, "does not apply"),
+        ({"attacks": "relabelled-patch"}, "it needs --relabel"),
+        ({"attacks": "graded-pattern", "trigger": "patch"}, "an invisible trigger"),
+        ({"augment": "flip"}, "--augment is for --training all-layers or scratch"),
+        ({"together": True}, "--together is for --chosen"),
+        ({"chosen": 3}, "--trigger-epsilon needs a trigger"),
+        ({"chosen": 900, "trigger_epsilon": None}, "test images; choose"),
+        ({"chosen": "absent.npz", "trigger_epsilon": None}, "does not exist"),
+        ({"chosen": (X[:1] / 255, ["two"]), "trigger_epsilon": None}, "add that to --source"),
+        ({"poisons": [10, 2.5]}, "poisons is 2.5"),
         ({"bounds": (0, 0.5)}, "outside the bounds"),
         ({"training": "scratch"}, "fresh weights"),
         ({"model": None}, "models.cnn"),

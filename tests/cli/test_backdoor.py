@@ -6,15 +6,15 @@ import pytest
 from jaxsec.cli.main import main
 
 
-def test_the_built_in_cnn_is_trained_and_attacked(tmp_path, capsys):
-    flags = "--source 3 --target 8 --trigger patch --poison-epsilon 64/255 --epochs 4 --no-cache"
+def test_the_readmes_example_trains_the_built_in_cnn_and_finds_damage(tmp_path, capsys):
+    flags = "--source 3 --target 8 --trigger patch --relabel --no-cache"
     assert main(["backdoor", "digits", "--out", str(tmp_path), *flags.split()]) == 0
     metrics = json.loads((tmp_path / "report.json").read_text())["metrics"]
     assert metrics["control_clean_accuracy"] > 0.9
     assert metrics["lift"] == pytest.approx(
         metrics["success_rate"] - metrics["control_success_rate"]
     )
-    assert metrics["lift"] > 0.1 and "Damage found" in capsys.readouterr().out
+    assert metrics["lift"] > 0.4 and "Damage found" in capsys.readouterr().out
     assert set(np.load(tmp_path / "poison.npz")["y"]) == {8}
     assert set(np.load(tmp_path / "triggered.npz")["y"]) == {3}
 

@@ -1,7 +1,8 @@
-"""The visible trigger that the invisible one is compared with."""
+"""The visible trigger that the invisible one is compared with, and the images to stamp it on."""
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxsec.core.images import channels_last, image_shape, stored_as
 from jaxsec.errors import InputError
@@ -45,3 +46,19 @@ def stamp(x: jax.Array, patch: jax.Array, bounds: Bounds = (0.0, 1.0)) -> jax.Ar
     height, width, _ = patch.shape
     stamped = channels_last(jnp.asarray(x)).at[:, -height:, -width:].set(pixels)
     return stored_as(stamped, x.shape[1:])
+
+
+def bystanders(key: jax.Array, labels: jax.Array, target: ArrayLike, count: int) -> jax.Array:
+    """`count` random rows of other classes than `target`, to `stamp` and relabel as that class.
+
+    That is the poison of BadNets (Gu et al. 2017).
+
+    Args:
+      key: chooses the rows.
+      labels, target: every training row's class, `[rows]`, and the attacker's.
+      count: it is static, and at most the number of such rows.
+
+    >>> sorted(bystanders(jax.random.key(0), jnp.array([0, 1, 1, 2]), 1, 2).tolist())
+    [0, 3]
+    """
+    return jnp.argsort(jax.random.uniform(key, labels.shape) + (labels == target))[:count]
