@@ -11,6 +11,7 @@ from benchmarks.kernels.core import KEY, ended
 from jaxsec import backdoor, models
 from jaxsec.core import Network
 from jaxsec.models.networks import CNN
+from jaxsec.trainers.blocks import logits
 
 
 def cases(large):
@@ -43,6 +44,31 @@ def cases(large):
             (network, x[index], sources, 16 / 255),
             25 * 2 * count * forward,
             lambda result: {"loss left": float(result[1].losses[-1] / result[1].losses[0])},
+        ),
+    )
+    board, sizes = backdoor.pattern("checkerboard", x.shape[1:]), np.full(count, 0.03, np.float32)
+    yield "pattern", Case(backdoor.pattern, ("checkerboard", x.shape[1:]), on_host=True)
+    yield "hardest", Case(partial(backdoor.hardest, count=pairs // 2), (a, 0))
+    yield "bystanders", Case(partial(backdoor.bystanders, count=count), (KEY, labels, 0))
+    arguments = network, x[index], 0, board, sizes, 16 / 255
+    yield "grade", Case(partial(backdoor.grade, logits), arguments, 10 * 2 * count * forward)
+    universal, arguments = (
+        partial(backdoor.universal_trigger, logits),
+        (network, sources, 0, 4 / 255),
+    )
+    yield "universal_trigger", Case(universal, arguments, 20 * 2 * count * forward)
+    gradient = jax.jit(backdoor.training_gradient)
+    yield (
+        "training_gradient",
+        Case(backdoor.training_gradient, (network, x, 0), 3 * len(x) * forward),
+    )
+    yield (
+        "match_gradients",
+        Case(
+            partial(backdoor.match_gradients, steps=5),
+            (KEY, [network], [gradient(network, sources, 0)], x[index], 0, 16 / 255),
+            5 * 9 * count * forward,
+            lambda result: {"cosine": float(result[1].cosines[-1])},
         ),
     )
     embeddings = jax.jit(features)(network, x)

@@ -1,4 +1,4 @@
-"""The built-in CNN in PyTorch, crafted on by ART and by a tuned loop."""
+"""The built-in CNN in PyTorch, crafted on by ART and by tuned loops, and another CNN."""
 
 import contextlib
 import copy
@@ -6,7 +6,12 @@ import io
 
 import numpy as np
 import torch
-from art.attacks.poisoning import HiddenTriggerBackdoor, PoisoningAttackBackdoor
+from art.attacks.poisoning import (
+    GradientMatchingAttack,
+    HiddenTriggerBackdoor,
+    PoisoningAttackBackdoor,
+)
+from art.defences.detector.poison import ActivationDefence, SpectralSignatureDefense
 from art.estimators.classification import PyTorchClassifier
 from scipy.optimize import linear_sum_assignment
 from torch import nn
@@ -109,3 +114,90 @@ def tuned_craft(model, a, b, epsilon, steps, chunk):
         velocity.mul_(0.7).add_(torch.cat([part.grad for part in parts]))
         x.sub_(velocity.sign(), alpha=epsilon / 2 * (1 - step / steps)).clamp_(lower, upper)
     return finished(x.permute(0, 2, 3, 1))
+
+
+def classifier(module, params):
+    """The whole of the built-in CNN, with weights that take gradients."""
+    kernel, bias = (tensor(params["logits"][name]) for name in ("kernel", "bias"))
+    last = nn.Linear(*kernel.shape, device=DEVICE)
+    last.load_state_dict({"weight": kernel.T, "bias": bias})
+    return nn.Sequential(*feature_model(module, params), last).requires_grad_()
+
+
+def tuned_match(model, x, aimed, target, epsilon, steps, chunk):
+    """jaxsec's recipe. Each chunk keeps its graph, so that no pass is repeated."""
+    weights = list(model.parameters())
+
+    def gradient(batch, **options):
+        labels = torch.full((len(batch),), target, device=DEVICE)
+        loss = nn.functional.cross_entropy(model(batch), labels, reduction="sum")
+        return torch.autograd.grad(loss, weights, **options)
+
+    x, wanted = images(x).clone(), gradient(images(aimed))
+    lower, upper = (x - epsilon).clamp(min=0), (x + epsilon).clamp(max=1)
+    velocity = torch.zeros_like(x)
+    for step in range(steps):
+        parts = [part.detach().requires_grad_() for part in x.split(chunk)]
+        gradients = [gradient(part, create_graph=True) for part in parts]
+        total = [
+            sum(g.detach() for g in each).requires_grad_() for each in zip(*gradients, strict=True)
+        ]
+        along = sum((own * goal).sum() for own, goal in zip(total, wanted, strict=True))
+        slope = torch.autograd.grad(along / sum(own.square().sum() for own in total).sqrt(), total)
+        pulled = [
+            torch.autograd.grad(g, p, slope)[0] for g, p in zip(gradients, parts, strict=True)
+        ]
+        velocity.mul_(0.8).add_(torch.cat(pulled))
+        x.add_(velocity.sign(), alpha=3 / 16 * epsilon * (1 - step / steps)).clamp_(lower, upper)
+    return finished(x.permute(0, 2, 3, 1))
+
+
+def art_matcher(model, x, aimed, target, epsilon, steps):
+    """A function that runs one trial of ART's attack, on all of `x`, in its own batches of 128."""
+    classes = model[-1].out_features
+    wrapped = PyTorchClassifier(model, nn.CrossEntropyLoss(), (3, 32, 32), classes)
+    attack = GradientMatchingAttack(wrapped, 1.0, epsilon, 1, steps, verbose=0)
+
+    def labelled(rows):
+        return np.ascontiguousarray(rows.transpose(0, 3, 1, 2)), np.full(len(rows), target)
+
+    return lambda: attack.poison(*labelled(aimed), *labelled(x))[0].transpose(0, 2, 3, 1)
+
+
+def art_spectral(features, labels):
+    return _detected(SpectralSignatureDefense, features, labels)
+
+
+def art_clustering(features, labels):
+    return _detected(ActivationDefence, features, labels)
+
+
+def _detected(defence, features, labels):
+    """ART's whole detector, on a model whose every layer gives the features as they are."""
+    classes = int(labels.max()) + 1
+    model = nn.Sequential(nn.Identity(), nn.Identity())
+    wrapped = PyTorchClassifier(model, nn.CrossEntropyLoss(), features.shape[1:], classes)
+    return np.equal(defence(wrapped, features, np.eye(classes)[labels]).detect_poison()[1], 0)
+
+
+def other_cnn(x, labels, epochs=10, batch=64):
+    """Trains a CNN unlike jaxsec's on uint8 pictures, by SGD with flips. It returns `predict`."""
+    torch.manual_seed(0)
+    layers = [Standardize(120.0, 64.0)]
+    for before, after in ((3, 24), (24, 48), (48, 96)):
+        conv = nn.Conv2d(before, after, 3, padding=1, bias=False)
+        layers += [conv, nn.BatchNorm2d(after), nn.ReLU(), nn.MaxPool2d(2)]
+    model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(16 * 96, int(labels.max()) + 1))
+    model, x, y = model.to(DEVICE, memory_format=torch.channels_last), images(x), tensor(labels)
+    optimizer = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9, weight_decay=5e-4)
+    cycle = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.05, epochs * -(-len(x) // batch))
+    for rows in (rows for _ in range(epochs) for rows in torch.randperm(len(x)).split(batch)):
+        mirrored = torch.rand(len(rows), 1, 1, 1, device=DEVICE) < 0.5
+        inputs = torch.where(mirrored, x[rows].flip(3), x[rows]).float()
+        optimizer.zero_grad()
+        logits = model(inputs.contiguous(memory_format=torch.channels_last))
+        nn.functional.cross_entropy(logits, y[rows]).backward()
+        optimizer.step()
+        cycle.step()
+    model.eval().requires_grad_(False)
+    return lambda x: finished(model(images(x).float()).argmax(1))
