@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
 
 import jaxsec
 from benchmarks.inputs import language_model, pictures
@@ -46,12 +45,6 @@ def files(tmp_path_factory):
         ("similar", records[100:]),
     ):
         (folder / f"{name}.txt").write_text("\n".join(part))
-    shapes = {"0.weight": (32, 64), "0.bias": (32,), "2.weight": (10, 32), "2.bias": (10,)}
-    rng = np.random.default_rng(0)
-    save_file(
-        {k: rng.normal(0, 0.1, s).astype("f") for k, s in shapes.items()},
-        folder / "torch.safetensors",
-    )
     return folder
 
 
@@ -81,7 +74,9 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, files, tmp_path, monkeyp
 
 def test_the_reference_names_everything_public():
     named = set(re.findall(r"`(\w+)", (ROOT / "docs/api.md").read_text(encoding="utf-8")))
-    public = {name for package in jaxsec.__all__ for name in getattr(jaxsec, package).__all__}
+    packages = [getattr(jaxsec, name) for name in jaxsec.__all__]
+    # A catalogue lists its own names, in `--help`.
+    public = {name for p in packages if not hasattr(p, "BUILT_IN") for name in p.__all__}
     assert public - named == set()
 
 

@@ -24,11 +24,11 @@ _FIELDS = {
     "SVM": "C gamma pair_rows",
     "TableCodec": "cells label encoders is_table",
     "Numeric": "integer fill centre spread width",
-    "jaxsec.poisoning.config": "budget bounds frozen max_l2 max_linf effort estimator points ascent "
-    "label_ascent threshold rounds precision screens evade seeds",
-    "jaxsec.backdoor.config": "source target trigger trigger_epsilon poison_epsilon poisons triggers "
-    "candidates selection fresh training C epochs learning_rate recipe refine_steps stealth bounds "
-    "patch_size",
+    "jaxsec.poisoning.config": "budget bounds frozen max_l2 max_linf effort estimator points "
+    "ascent label_ascent threshold rounds precision screens evade seeds",
+    "jaxsec.backdoor.config": "source target trigger trigger_epsilon poison_epsilon poisons "
+    "triggers candidates selection fresh training C epochs learning_rate recipe refine_steps "
+    "stealth bounds patch_size",
     "jaxsec.leakage.config": "candidates max_tokens base effort beams ngram prompts temperature "
     "surrogates surrogate_start steering_steps step_size score batch_size show_text",
 }
