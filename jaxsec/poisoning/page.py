@@ -48,7 +48,8 @@ def _finding(report: Report) -> str:
             f" No {'smaller ' * bool(metrics['fewest_rows'])}budget that was tried gave {fall}."
         )
     hit = max(metrics["recalls"], key=lambda row: row["recall_drop"] or 0, default=None)
-    if hit and hit["test_rows"] and hit["recall_drop_interval"][0] > max(metrics["goal_drop"], 0):
+    stands_out = hit and (hit["recall_drop"] or 0) > 1.5 * metrics["goal_drop"]
+    if hit and stands_out and hit["test_rows"] and hit["recall_drop_interval"][0] > 0:
         effect += (
             f" Recall of “{hit['class']}” fell from {hit['clean_recall']:.1%} to "
             f"{hit['poisoned_recall']:.1%}."
@@ -70,8 +71,10 @@ def _cautions(report: Report) -> list[str]:
 
 
 def _name(report: Report, result: dict[str, Any]) -> str:
-    several = len({row["aim"] for row in report.details["results"]}) > 1
-    return result["title"] + f", at {result['aim']}" * (several and bool(result["aim"]))
+    """The first aim goes without saying."""
+    if result["aim"] in ("", report.details["results"][0]["aim"]):
+        return result["title"]
+    return f"{result['title']} ({result['aim'].removesuffix(' accuracy')})"
 
 
 def _table(report: Report, results: list[dict[str, Any]]) -> Table:
@@ -84,7 +87,7 @@ def _table(report: Report, results: list[dict[str, Any]]) -> Table:
     seeded, defended = settings["seeds"] > 1 and len(columns) == 1, "caught" in results[0]
     header = [
         "Method",
-        "Rows added",
+        "Rows",
         *(f"{name[0].upper()}{name[1:]}, %" for name in columns.values()),
     ]
     header += ["Damage, points", *["Range over seeds"] * seeded, *["Caught, %"] * defended]
@@ -114,6 +117,8 @@ def _results(report: Report) -> Section:
         "Point-by-point search crafts rows one after another, and joint refinement moves them "
         f"all together. Damage is the fall in {falls}, with its 95% interval."
     )
+    if len({row["aim"] for row in report.details["results"]}) > 1:
+        text += f" Methods aimed at {settings['goals'][0]}, or at the goal in brackets."
     if settings["seeds"] > 1:
         text += f" Each figure is the mean of {settings['seeds']} trainings, from fresh seeds."
     table = _table(report, [report.controls["clean"], *report.details["results"]])
