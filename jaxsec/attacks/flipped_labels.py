@@ -19,6 +19,7 @@ from jaxsec.kernels.poisoning.poison import Poison, flip_labels, flip_targets
 
 MOST_STARTS = 8
 _TWO_CLASS_SHARES = (0.45, 0.55, 0.35, 0.65, 0.2, 0.8, 0.0, 1.0)
+_LOPSIDED_SHARES = (1.0, 0.0, 0.8, 0.2, 0.5, 0.65, 0.35)  # for a goal that favours some rows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +103,9 @@ def starts(key: jax.Array, task: Task) -> list[Edit]:
         for labels in {each.tobytes(): each for each in (focus.rivals, *shared)}.values():
             aimed.append(focus.relabelled(task, focus.typical, labels))
         aimed.append(focus.relabelled(task, _shuffled(key, len(focus.x)), focus.rivals))
-    splits = _label_splits(_confusion(task), task.budget, task.slots)[: MOST_STARTS - len(aimed)]
+    shares = _LOPSIDED_SHARES if focus else _TWO_CLASS_SHARES
+    splits = _label_splits(_confusion(task), task.budget, task.slots, shares)
+    splits = splits[: MOST_STARTS - len(aimed)]
     return aimed + [_flipped(key, 1 + index, task, way) for index, way in enumerate(splits)]
 
 
@@ -113,16 +116,16 @@ def _confusion(task: Task) -> np.ndarray:
     return confusion
 
 
-def _label_splits(confusion: np.ndarray, budget: int, slots: int) -> list[tuple[np.ndarray, ...]]:
+def _label_splits(confusion: np.ndarray, budget: int, slots: int, shares: tuple[float, ...]) -> list[tuple[np.ndarray, ...]]:
     """Labels for each slot, each with the classes whose rows may be copied.
 
-    Two classes get a range of shares. More get an even share, then the pairs of classes that the
+    Two classes get each of the `shares`. More get an even share, then the pairs of classes that the
     clean model confuses most, then the single labels that it most often gives.
     """
     classes, slot = len(confusion), np.arange(slots)
     every = np.ones(classes, bool)
     if classes == 2:
-        counts = dict.fromkeys(round(share * budget) for share in _TWO_CLASS_SHARES)
+        counts = dict.fromkeys(round(share * budget) for share in shares)
         return [((slot < count).astype(int), every) for count in counts]
 
     sizes = confusion.sum(axis=1)

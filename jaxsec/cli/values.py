@@ -2,8 +2,6 @@
 
 import argparse
 
-from jaxsec.settings import rate as rate
-
 
 def seed(text: str) -> int:
     if not 0 <= int(text) < 2**32:

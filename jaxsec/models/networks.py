@@ -52,12 +52,22 @@ class MLP(nn.Module):
 
 
 def mlp(data: Dataset, *, layer: str | None = None) -> Network:
-    """An untrained `MLP` with an output for each class, or one for a numeric target."""
+    """An untrained `MLP` with an output for each class, or one for a numeric target.
+
+    Args:
+      data: gives the number of classes.
+      layer: the path of the layer whose output is the features; by default the hidden one.
+    """
     return _wrapped(MLP(len(data.classes) or 1), layer)
 
 
 def cnn(data: Dataset, *, layer: str | None = None) -> Network:
-    """An untrained `CNN` that fits these pictures and standardises them itself."""
+    """An untrained `CNN` that fits these pictures and standardises them itself.
+
+    Args:
+      data: gives the pictures' shape and scale, and the number of classes.
+      layer: as in `mlp`.
+    """
     if image_shape(data.codec.shape) is None:
         raise InputError(
             f"Rows of shape {data.codec.shape} are not pictures, so the CNN cannot take them; "

@@ -48,9 +48,11 @@ def run_points(
     """Run the search `prepare(inputs, **cell)` from `points` initial points, for each cell.
 
     The table has a row for each point, and `best.npz` the hundred best. A point's result does not
-    depend on the chunks, devices or processes, beyond rounding. Other arguments are as in `run`.
+    depend on the chunks, devices or processes, beyond rounding.
 
     Args:
+      prepare, points: as above. `poisoning.point_search` makes such a search.
+      inputs, out, grid, name, overwrite, progress: as in `run`.
       mesh: this process's devices to use; by default all the local ones.
       memory: bytes of working memory for each device, from which chunks are sized.
       chunk_size: the points in a saved chunk, if not sized from `memory`. A rerun keeps the first.
