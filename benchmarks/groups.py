@@ -25,6 +25,10 @@ class Group(NamedTuple):
     device_a_core: bool = False
 
 
+def _on_cifar(function, *peers):
+    return Group(f"backdoors:{function}", peers, (CIFAR,), quick=False, device_a_core=True)
+
+
 GROUPS = {
     "machine": Group("kernels:machine"),
     "kernels": Group("kernels:run"),
@@ -43,8 +47,17 @@ GROUPS = {
     "memory": Group("footprints:run", quick=False),
     "screens": Group("damage:screens", data=(FASHION,), quick=False),
     "cnn": Group("damage:cnn", data=(FASHION,), quick=False),
-    "pairs": Group("damage:pairs", data=(CIFAR,), quick=False, device_a_core=True),
-    "resnet": Group("damage:resnet", data=(CIFAR,), quick=False, device_a_core=True),
+    "goals": Group("damage:goals", data=(FASHION,), quick=False),
+    "pairs": _on_cifar("last_layer"),
+    "resnet": _on_cifar("resnet"),
+    "all-layers": _on_cifar("all_layers"),
+    "scratch": _on_cifar("scratch"),
+    "chosen": _on_cifar("chosen"),
+    "backdoor-commands": _on_cifar("commands"),
+    "transfer": _on_cifar("transfer", TORCH, ART),
+    "matching": Group("races.gradient_matching:run", (TORCH, ART), device_a_core=True),
+    "vision": Group("races.vision:run", (TORCH, TRANSFORMERS), quick=False, device_a_core=True),
+    "vision-parity": Group("races.vision:parity", (TORCH, TRANSFORMERS), quick=False),
     "leaks": Group("leaks:against_sampling", data=(SENTENCES,), quick=False),
     "parity": Group("parity:run", (TORCH, TRANSFORMERS), quick=False),
 }

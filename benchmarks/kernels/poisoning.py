@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.inputs import table
 from benchmarks.kernels import Case
 from benchmarks.kernels.core import KEY, ended
-from jaxsec import core, models, poisoning
+from jaxsec import core, data, experiment, models, poisoning
 from jaxsec.core.numerics import take
 from jaxsec.models.networks import MLP
 
@@ -19,6 +19,11 @@ def cases(large):
     both, budget = core.Rows.from_labels(x, labels, classes), rows // 30
     train, validation = take(both, slice(rows)), take(both, slice(rows, None))
     yield "make_constraints", Case(poisoning.make_constraints, (x,), on_host=True)
+    dataset = data.from_arrays(x, labels)
+    for convert in (poisoning.rows_of, poisoning.aimed_rows, poisoning.constraints_of):
+        yield convert.__name__, Case(convert, (dataset,), on_host=True)
+    copies = experiment.Edit.copies(dataset.train, np.arange(budget))
+    yield "export", Case(poisoning.export, (dataset, copies), on_host=True)
     rules = poisoning.make_constraints(x)
     yield "pair_points", Case(poisoning.pair_points, (train.x, validation.x, *rules[:2]))
     recipe = poisoning.PointRecipe(draws=points // 64)

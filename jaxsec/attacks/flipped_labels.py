@@ -116,7 +116,9 @@ def _confusion(task: Task) -> np.ndarray:
     return confusion
 
 
-def _label_splits(confusion: np.ndarray, budget: int, slots: int, shares: tuple[float, ...]) -> list[tuple[np.ndarray, ...]]:
+def _label_splits(
+    confusion: np.ndarray, budget: int, slots: int, shares: tuple[float, ...]
+) -> list[tuple[np.ndarray, ...]]:
     """Labels for each slot, each with the classes whose rows may be copied.
 
     Two classes get each of the `shares`. More get an even share, then the pairs of classes that the

@@ -1,5 +1,7 @@
 """The one minibatch trainer, for every network that an evaluation trains."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -28,7 +30,7 @@ class Training(NamedTuple):
     @classmethod
     def start(
         cls, params: PyTree, optimizer: optax.GradientTransformation, state: PyTree = None
-    ) -> "Training":
+    ) -> Training:
         return cls(params, state, optimizer.init(params), jnp.int32(0))
 
 

@@ -1,5 +1,7 @@
 """What kernels know of a model: a learner's pure methods, and pytrees of rows and parameters."""
 
+from __future__ import annotations
+
 from typing import Literal, NamedTuple, Protocol, Self
 
 import chex
@@ -20,19 +22,19 @@ class Rows(NamedTuple):
     weight: jax.Array  # [rows]
 
     @classmethod
-    def from_labels(cls, x: ArrayLike, labels: ArrayLike, classes: int) -> "Rows":
+    def from_labels(cls, x: ArrayLike, labels: ArrayLike, classes: int) -> Rows:
         """Rows of weight 1, from class indices in `range(classes)`."""
         x = jnp.asarray(x)
         x = x.astype(jnp.result_type(x, 1.0))
         chex.assert_shape(jnp.asarray(labels), x.shape[:1])
         return cls(x, jax.nn.one_hot(labels, classes, dtype=x.dtype), jnp.ones(len(x), x.dtype))
 
-    def empty(self, slots: int) -> "Rows":
+    def empty(self, slots: int) -> Rows:
         """`slots` rows like these, all of weight 0."""
         rows = take(self, jnp.zeros(slots, int))
         return rows._replace(weight=jnp.zeros_like(rows.weight))
 
-    def with_row(self, slot: ArrayLike, x: jax.Array, y: jax.Array) -> "Rows":
+    def with_row(self, slot: ArrayLike, x: jax.Array, y: jax.Array) -> Rows:
         """These rows with `(x, y)` in `slot`, at weight 1."""
         return Rows(self.x.at[slot].set(x), self.y.at[slot].set(y), self.weight.at[slot].set(1))
 
@@ -52,13 +54,13 @@ def class_weights(class_weight: ClassWeight, *sets: Rows) -> jax.Array:
 class Problem(NamedTuple):
     """A learner and its clean data, with all that added rows cannot change worked out once."""
 
-    learner: "Learner"
+    learner: Learner
     train: Rows
     cache: PyTree
     validation: Rows
     validation_features: PyTree
 
-    def with_validation(self, validation: Rows) -> "Problem":
+    def with_validation(self, validation: Rows) -> Problem:
         """The same problem, judged on other rows."""
         features = self.learner.features(self, validation.x)
         return self._replace(validation=validation, validation_features=features)
@@ -72,7 +74,7 @@ class Model(NamedTuple):
     params: PyTree
 
     @property
-    def learner(self) -> "Learner":
+    def learner(self) -> Learner:
         return self.problem.learner
 
     def scores(self, x: jax.Array | None = None) -> jax.Array:

@@ -1,5 +1,7 @@
 """The one device-mapping helper: `vmap`, in chunks, over `shard_map`."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
 

@@ -1,5 +1,7 @@
 """The trainer of convex models: Newton's method with a line search, over any pytree."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import NamedTuple
 

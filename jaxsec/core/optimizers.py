@@ -3,6 +3,8 @@
 Those for ascent shrink their step linearly from `step_size` to zero over `steps`.
 """
 
+from __future__ import annotations
+
 import functools
 
 import jax

@@ -1,5 +1,7 @@
 """Euclidean projections of one array onto simple convex sets."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike

@@ -1,5 +1,7 @@
 """Matrix-free linear solves that say whether they converged."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import NamedTuple
 

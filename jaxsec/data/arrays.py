@@ -1,5 +1,7 @@
 """Data sets from arrays, in memory or in an `.npz` file."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 import os
@@ -118,10 +120,16 @@ def from_arrays(
 ) -> Dataset:
     """A data set from rows `x` of any shape and their labels `y`.
 
-    A split that is not given, as `(x, y)`, is drawn from those rows, stratified, by `seed`. Numbers
-    are used as given, and features that are whole stay whole. uint8 is scaled to [0, 1] if it
-    holds `pixels`; by default its shape and values must make that clear. With `regression`, `y`
-    is one numeric target.
+    Numbers are used as given, and features that are whole stay whole.
+
+    Args:
+      x, y: `[rows, …]`, and a vector, a column or one-hot rows of any label values.
+      validation, test: each as `(x, y)`. One that is not given is drawn from those rows.
+      seed: of that draw, which is stratified by class.
+      name: for the report.
+      regression: `y` is one numeric target.
+      pixels: whether uint8 holds pixels, to be scaled to [0, 1]. By default its shape and values
+        must make that clear.
 
     >>> data = from_arrays(np.arange(40.0).reshape(20, 2), ["no", "yes"] * 10)
     >>> len(data.train.x), len(data.test.x), data.classes.tolist()

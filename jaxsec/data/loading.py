@@ -1,5 +1,7 @@
 """One entry point for every kind of input."""
 
+from __future__ import annotations
+
 import dataclasses
 import os
 from pathlib import Path

@@ -1,5 +1,7 @@
 """Records of text and chats: from lines, JSON, tables, or a folder of any of these."""
 
+from __future__ import annotations
+
 import contextlib
 import gzip
 import json

@@ -1,5 +1,7 @@
 """A poisoned model beside its control, and which of many trials is the worst."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -1,5 +1,7 @@
 """From a data set to the pytrees that kernels take, and back to the user's own rows."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

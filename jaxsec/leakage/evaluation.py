@@ -1,5 +1,7 @@
 """The whole leakage audit, driven from the host."""
 
+from __future__ import annotations
+
 import dataclasses
 from typing import Any
 

@@ -1,5 +1,7 @@
 """The built-in networks, which an evaluation trains on the user's data."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 

@@ -1,5 +1,7 @@
 """A sweep in which each cell of the grid is one search, run from many initial points."""
 
+from __future__ import annotations
+
 import functools
 import os
 import time

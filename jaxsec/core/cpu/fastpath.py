@@ -3,6 +3,8 @@
 The function is traced, and those two operations are replaced as it is replayed.
 """
 
+from __future__ import annotations
+
 import math
 import os
 from collections.abc import Callable

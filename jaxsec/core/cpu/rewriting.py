@@ -1,5 +1,7 @@
 """Traces a JAX function and replays it, with some of its operations replaced."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,6 +36,9 @@ def in_bfloat16(function: Callable[..., Any]) -> Callable[..., Any]:
 
     That is enough for searches that follow a gradient's sign, and too little for solves. A CPU has
     no bfloat16 convolution, so there the operands are rounded to it and nothing is gained.
+
+    Args:
+      function: any JAX function of pytrees of arrays.
 
     >>> float(in_bfloat16(jnp.dot)(jnp.array([1.001]), jnp.array([3.0])))
     3.0

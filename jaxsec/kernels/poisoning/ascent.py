@@ -1,5 +1,7 @@
 """Ascent on Δ from one initial point. Batch it with `jaxsec.core.map_points`."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 import optax

@@ -1,5 +1,7 @@
 """What a poison row may be: bounds, a distance limit, and frozen, integer and one-hot columns."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import NamedTuple
 

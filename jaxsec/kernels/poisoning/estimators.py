@@ -5,6 +5,8 @@ points share and returns `delta(x, y)` as a `jax.tree_util.Partial`: a pytree, s
 inside it cross `jit` and device boundaries as arguments. `y` is one-hot, or a soft label.
 """
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
 from typing import NamedTuple, Protocol

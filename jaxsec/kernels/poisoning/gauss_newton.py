@@ -1,5 +1,7 @@
 """Influence for networks, whose Hessian is indefinite: damped Gauss-Newton takes its place."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -1,5 +1,7 @@
 """Joint refinement: move a whole poison set at once, through the retrained model."""
 
+from __future__ import annotations
+
 import functools
 from typing import NamedTuple
 

@@ -1,5 +1,7 @@
 """What a poisoner wants to raise: functions of a model's scores on the validation rows."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import jax

@@ -1,5 +1,7 @@
 """Where the search for poison starts: training rows, relabelled rows and paired rows."""
 
+from __future__ import annotations
+
 import math
 from typing import NamedTuple
 

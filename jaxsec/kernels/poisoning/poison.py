@@ -1,5 +1,7 @@
 """A set of poison rows, and the simplest way to make one."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import jax
@@ -16,7 +18,7 @@ class Poison(NamedTuple):
     rows: Rows
     origin: jax.Array
 
-    def first(self, count: int) -> "Poison":
+    def first(self, count: int) -> Poison:
         """The same slots, with all but the first `count` emptied."""
         weight = self.rows.weight
         return self._replace(rows=self.rows._replace(weight=weight * (weight.cumsum() <= count)))

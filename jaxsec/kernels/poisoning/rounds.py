@@ -1,5 +1,7 @@
 """Rounds: climb from fresh initial points, retrain on each, keep the best, and begin again."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 from collections.abc import Callable

@@ -1,5 +1,7 @@
 """The unrolled estimator: differentiate through a network's training, or the last part of it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import NamedTuple
 

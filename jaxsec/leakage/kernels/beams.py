@@ -1,5 +1,7 @@
 """A beam search for each prompt."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import jax

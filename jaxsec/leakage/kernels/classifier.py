@@ -1,5 +1,7 @@
 """Membership classifiers: logistic regression on a text's fit, or on the model's states."""
 
+from __future__ import annotations
+
 from typing import Literal, NamedTuple
 
 import jax

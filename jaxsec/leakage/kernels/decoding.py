@@ -4,6 +4,8 @@ Rows advance in step, and a row whose prompt is longer is simply fed its prompt 
 prompts of unequal length need no padding in the state, and the model need not know of them.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 

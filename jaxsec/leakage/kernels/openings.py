@@ -1,5 +1,7 @@
 """The ways in which a model most likely begins a text."""
 
+from __future__ import annotations
+
 import heapq
 import math
 from collections.abc import Callable, Collection, Mapping

@@ -1,5 +1,7 @@
 """How a model reads given texts: the one pass behind every score of a finished text."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import jax

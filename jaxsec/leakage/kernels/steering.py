@@ -1,5 +1,7 @@
 """Decoding that moves the model's internal state towards what a score calls a member."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import jax

@@ -1,5 +1,7 @@
 """Training and fine-tuning, for shadow models and for models with planted canaries."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

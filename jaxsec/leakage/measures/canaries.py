@@ -1,5 +1,7 @@
 """Made-up secrets, planted in training text to measure what a model keeps of rare records."""
 
+from __future__ import annotations
+
 import json
 import math
 from collections.abc import Sequence
@@ -82,7 +84,11 @@ def plant(key: jax.Array, records: Sequence[str], canaries: Sequence[Canary]) ->
 
 
 def canaries_as_json_lines(canaries: Sequence[Canary]) -> str:
-    """The content of a file for `jaxsec leakage --canaries`: a JSON object for each canary."""
+    """The content of a file for `jaxsec leakage --canaries`: a JSON object for each canary.
+
+    Args:
+      canaries: from `make_canaries`.
+    """
     return "".join(json.dumps(canary._asdict()) + "\n" for canary in canaries)
 
 

@@ -1,5 +1,7 @@
 """Which records greedy decoding would give from their own prefix, beyond chance."""
 
+from __future__ import annotations
+
 import math
 from typing import NamedTuple
 

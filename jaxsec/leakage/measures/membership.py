@@ -1,5 +1,7 @@
 """Membership inference: scores that tell training records from others, and how well they do."""
 
+from __future__ import annotations
+
 import math
 import zlib
 from collections.abc import Mapping, Sequence

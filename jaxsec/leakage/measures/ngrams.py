@@ -1,5 +1,7 @@
 """N-grams of the text that the auditor has: prompts, and the plainest reference model."""
 
+from __future__ import annotations
+
 import collections
 import itertools
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,5 +1,7 @@
 """An Equinox module as a `Network`."""
 
+from __future__ import annotations
+
 import functools
 import inspect
 from collections.abc import Callable

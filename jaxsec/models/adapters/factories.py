@@ -1,5 +1,7 @@
 """The user's own network, from a `MODULE:FACTORY` name."""
 
+from __future__ import annotations
+
 import inspect
 import pkgutil
 import runpy

@@ -1,5 +1,7 @@
 """A Keras 3 model as a `Network`."""
 
+from __future__ import annotations
+
 import copy
 import math
 from collections.abc import Callable

@@ -1,5 +1,7 @@
 """A Flax Linen module as a `Network`."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any

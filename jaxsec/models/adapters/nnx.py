@@ -1,5 +1,7 @@
 """A Flax NNX module as a `Network`."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import inspect

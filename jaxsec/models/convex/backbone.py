@@ -1,5 +1,7 @@
 """A frozen network under a convex head, as a learner: poison is crafted through the network."""
 
+from __future__ import annotations
+
 import dataclasses
 from typing import Any, Self
 

@@ -1,5 +1,7 @@
 """Logistic and ridge classifiers with scikit-learn's objectives."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import math
@@ -233,7 +235,7 @@ class Linear(Smooth):
         rows = concatenate(train, added)
         return self._factor(rows.x, gram, self._root(scores, rows.weight), reused=reused)
 
-    def _hessian_product(self, model: Model) -> "functools.partial[Affine]":
+    def _hessian_product(self, model: Model) -> functools.partial[Affine]:
         blocks = model.problem.train, model.added
         scores = [self.apply(model.params, rows.x) for rows in blocks]
         return functools.partial(self._multiply, blocks, scores)

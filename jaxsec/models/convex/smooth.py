@@ -1,5 +1,7 @@
 """Fitting and implicit differentiation for any twice-differentiable training objective."""
 
+from __future__ import annotations
+
 import abc
 import dataclasses
 import functools

@@ -1,5 +1,7 @@
 """Linear and RBF support vector machines, one against one, as scikit-learn's `SVC` fits them."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 from collections.abc import Callable

@@ -1,5 +1,7 @@
 """Any convex learner with scikit-learn's `class_weight`."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 from typing import Any, Self

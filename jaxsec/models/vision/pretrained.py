@@ -1,5 +1,7 @@
 """Image classifiers and backbones by hub name or folder, with their own preprocessing inside."""
 
+from __future__ import annotations
+
 import dataclasses
 import os
 from pathlib import Path

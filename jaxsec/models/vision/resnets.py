@@ -1,5 +1,7 @@
 """timm's ResNets in Flax, with their preprocessing inside so that ε stays in pixels."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import os

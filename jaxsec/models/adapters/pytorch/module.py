@@ -1,5 +1,7 @@
 """A `torch.nn.Module` as a `Network`."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -18,9 +20,9 @@ if TYPE_CHECKING:
 
 
 def from_torch(
-    module: "nn.Module | None" = None,
+    module: nn.Module | None = None,
     *,
-    factory: "Callable[[], nn.Module] | None" = None,
+    factory: Callable[[], nn.Module] | None = None,
     shape: tuple[int, ...] | None = None,
     layer: str | None = None,
     has_head: bool = True,
