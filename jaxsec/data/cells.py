@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -36,6 +36,13 @@ class Grid(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
+@dataclasses.dataclass
+class Source:
+    """Holds the frame or Arrow table behind some cells, for the sake of its columns' types."""
+
+    table = cast(Any, None)  # no field, so that a sweep digests only the cells
+
+
 @dataclasses.dataclass(frozen=True)
 class Cells:
     """A table's data rows, by column. An empty cell is an empty string."""
@@ -52,8 +59,14 @@ class Cells:
     types: dict[int, type] = dataclasses.field(default_factory=dict)  # of columns that have one
     has_nulls: bool = False  # whether the format has a missing value that is not text
     is_ordered: bool = True  # whether every row has the same last column
-    source: Any = None  # the frame or Arrow table that it was read from, whole
     notes: tuple[str, ...] = ()
+    source: Source = dataclasses.field(default_factory=Source)
+
+    def read_from(self, table: Any) -> "Cells":
+        """These cells, which are the whole of a frame or an Arrow table."""
+        source = Source()
+        source.table = table
+        return dataclasses.replace(self, source=source)
 
     def place(self, row: int) -> str:
         """Where the user will find a row."""

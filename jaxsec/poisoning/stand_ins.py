@@ -15,7 +15,13 @@ from jaxsec.models.convex.weighted import class_weighted
 from jaxsec.trainers.estimator import Estimator
 
 _SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
-_PLAIN_STEPS = (*_SCALERS, "OneHotEncoder", "SimpleImputer")
+_PLAIN_STEPS = (
+    *_SCALERS,
+    "OneHotEncoder",
+    "OrdinalEncoder",
+    "SimpleImputer",
+    "FunctionTransformer",
+)
 _MOST_FEATURES, _CHECKED_ROWS = 4096, 500
 _ALMOST_NO_PENALTY = 1e4
 
@@ -37,7 +43,7 @@ def stand_in_for(trainer: Estimator) -> StandIn:
         # A search for settings is run again on the poisoned rows, and may choose others.
         is_exact &= trainer.converged and not _was_searched(trainer.clean)
         try:
-            return StandIn(_sized(learner, weights, data), is_exact and all(map(_is_plain, steps)))
+            return StandIn(_sized(learner, weights, data), is_exact and all(map(is_plain, steps)))
         except InputError:  # too large for a kernel matrix
             pass
     return StandIn(_sized(logistic(), weights, data), False)
@@ -64,14 +70,13 @@ def _kind(part: Any) -> str:
     return type(part).__name__ if type(part).__module__.startswith("sklearn.") else ""
 
 
-def _is_plain(step: Any) -> bool:
+def is_plain(step: Any) -> bool:
     """Whether it only scales, fills and encodes. What selects or rotates, poison can turn."""
     if _kind(step) == "Pipeline":
-        return all(_is_plain(part) for _, part in step.steps)
+        return all(is_plain(part) for _, part in step.steps)
     if _kind(step) == "ColumnTransformer":
-        return all(_is_plain(part) for _, part, _ in step.transformers_)
-    passes = _kind(step) == "FunctionTransformer" and step.func is None
-    return passes or step in (None, "drop", "passthrough") or _kind(step) in _PLAIN_STEPS
+        return all(is_plain(part) for _, part, _ in step.transformers_)
+    return step in (None, "drop", "passthrough") or _kind(step) in _PLAIN_STEPS
 
 
 def _affine_map(steps: list[Any], trainer: Estimator) -> tuple[Any, Any, float] | None:
@@ -148,8 +153,8 @@ def _logistic(model: Any, spread: float) -> tuple[Learner, bool]:
 
 def _ridge(model: Any, spread: float) -> tuple[Learner, bool]:
     alpha = float(np.mean(getattr(model, "alpha_", None) or model.alpha))
-    is_plain = _kind(model) == "RidgeClassifier" and np.ndim(model.alpha) == 0 and alpha > 0
-    is_exact = is_plain and model.fit_intercept and not model.positive
+    is_ours = _kind(model) == "RidgeClassifier" and np.ndim(model.alpha) == 0 and alpha > 0
+    is_exact = is_ours and model.fit_intercept and not model.positive
     return ridge(alpha or 1 / _ALMOST_NO_PENALTY), bool(is_exact)
 
 

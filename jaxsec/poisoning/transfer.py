@@ -10,7 +10,7 @@ from jaxsec.experiment.edit import Edit
 from jaxsec.experiment.loop import Trial
 from jaxsec.experiment.task import Task
 from jaxsec.experiment.trainer import Job
-from jaxsec.poisoning.stand_ins import steps_of
+from jaxsec.poisoning.stand_ins import is_plain, steps_of
 from jaxsec.trainers.estimator import Estimator
 
 _LOCAL = (
@@ -41,10 +41,11 @@ def with_doubts(trials: Sequence[Trial]) -> list[Trial]:
 
 def _is_local(trainer: Estimator) -> bool:
     """Whether rows act only on rows near them. A stand-in's distant poison then means nothing."""
-    last = steps_of(trainer.clean)[1]
+    steps, last = steps_of(trainer.clean)
     is_known = type(last).__module__.partition(".")[0] in _LIBRARIES
     is_linear = getattr(last, "booster", None) == "gblinear" or getattr(last, "linear_tree", False)
-    return is_known and type(last).__name__.startswith(_LOCAL) and not is_linear
+    is_local = is_known and type(last).__name__.startswith(_LOCAL) and not is_linear
+    return is_local and all(map(is_plain, steps))
 
 
 def _not_carried_over(trials: Sequence[Trial]) -> list[str]:

@@ -31,6 +31,7 @@ from jaxsec.core import device_mesh, fit, prepare
 from jaxsec.errors import InputError
 from jaxsec.experiment import Edit
 from jaxsec.poisoning.stand_ins import stand_in_for
+from jaxsec.sweep.digests import Digester
 from jaxsec.trainers import Estimator
 from tests.support import blobs
 
@@ -91,6 +92,8 @@ def test_it_gets_the_table_as_its_owner_has_it(source, tmp_path):
     assert crafted.pop("loan_id").isna().all()
     pd.testing.assert_frame_equal(crafted[whole], own[whole].drop(columns="loan_id"), **lax)
     assert isinstance(frames.as_given(own), polars.DataFrame) == (source == "polars")
+    cells = dataset.codec.cells  # a stored sweep must not take the kept frame for a change
+    assert Digester().digest(cells) == Digester().digest(cells.read_from(None))
 
 
 def test_chosen_rows_keep_their_missing_cells_and_unseen_categories(tmp_path):

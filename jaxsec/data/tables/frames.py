@@ -73,7 +73,7 @@ class Frames:
 
     def as_given(self, frame: Any) -> Any:
         """In the library of the frame that the table came from."""
-        if type(self._codec.cells.source).__module__.startswith("polars"):
+        if type(self._codec.cells.source.table).__module__.startswith("polars"):
             import polars
 
             return polars.from_pandas(frame)
@@ -83,7 +83,7 @@ class Frames:
     def _whole(self) -> Any:
         import pandas as pd
 
-        cells, source = self._codec.cells, self._codec.cells.source
+        cells, source = self._codec.cells, self._codec.cells.source.table
         if source is not None and not hasattr(source, "iloc"):
             source = source.to_pandas()
         # Nested cells become several columns, and a stored index none.

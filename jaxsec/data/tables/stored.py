@@ -1,7 +1,6 @@
 """Tables whose cells have types: Parquet, Feather, workbooks, ARFF and data frames."""
 
 import copy
-import dataclasses
 import io
 import re
 from collections.abc import Iterable, Iterator
@@ -106,7 +105,7 @@ def read_frame(frame: Any, name: str) -> Cells:
     if not hasattr(frame, "iloc"):
         import pyarrow
 
-        return dataclasses.replace(from_arrow(pyarrow.table(frame), name), source=copy.copy(frame))
+        return from_arrow(pyarrow.table(frame), name).read_from(copy.copy(frame))
     require_room(frame.size, name)  # pandas' columns may mix types, which Arrow refuses
     columns = (
         column._replace(is_categorical=series.dtype.name == "category")
@@ -116,7 +115,7 @@ def read_frame(frame: Any, name: str) -> Cells:
             series.astype(object).where(series.notna(), None).tolist(),
         )
     )
-    return dataclasses.replace(_cells(columns, len(frame)), source=frame.copy())
+    return _cells(columns, len(frame)).read_from(frame.copy())
 
 
 def from_arrow(table: Any, name: str) -> Cells:
@@ -136,7 +135,7 @@ def from_arrow(table: Any, name: str) -> Cells:
             plain = _from_values(title, column.to_pylist())
             columns += (part._replace(is_categorical=types.is_dictionary(kind)) for part in plain)
     index = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    return dataclasses.replace(_cells(columns, table.num_rows, index), source=table)
+    return _cells(columns, table.num_rows, index).read_from(table)
 
 
 def _from_values(name: str, values: list[Any]) -> Iterator[_Column]:
