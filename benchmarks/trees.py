@@ -10,7 +10,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from benchmarks.measure import Result, timed
 from jaxsec import data, poisoning
 
-BUDGET, SPLITS, DRAWS = 25, 3, 8
+BUDGET, DRAWS = 25, 8
 
 
 def spambase(folder):
@@ -50,8 +50,8 @@ def on_split(table, spare, seed):
 
 
 def boosted(settings):
-    for read in (spambase, wine):
-        runs = [on_split(*read(settings.data), seed) for seed in range(SPLITS)]
+    for read, splits in ((spambase, 3), (wine, 8)):  # a split of the wines has 37 rare test rows
+        runs = [on_split(*read(settings.data), seed) for seed in range(splits)]
         for seed, (seconds, figures) in enumerate(runs):
             yield Result(read.__name__, f"split {seed}", seconds=[seconds], quality=figures)
         mean = {name: float(np.mean([run[name] for _, run in runs])) for name in runs[0][1]}

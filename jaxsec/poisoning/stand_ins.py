@@ -1,5 +1,6 @@
 """The convex learner that is an estimator's twin, or else its nearest kin."""
 
+import contextlib
 import math
 from typing import Any, NamedTuple
 
@@ -22,7 +23,12 @@ _PLAIN_STEPS = (
     "SimpleImputer",
     "FunctionTransformer",
 )
-_MOST_FEATURES, _CHECKED_ROWS = 4096, 500
+_LOCAL = (
+    *("DecisionTree", "ExtraTree", "RandomForest", "GradientBoosting", "HistGradientBoosting"),
+    *("KNeighbors", "XGB", "LGBM", "CatBoost"),
+)
+_LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost")
+_MOST_FEATURES, _CHECKED_ROWS, _TRIAL_ROWS = 4096, 500, 2000
 _ALMOST_NO_PENALTY = 1e4
 
 
@@ -34,7 +40,7 @@ class StandIn(NamedTuple):
 def stand_in_for(trainer: Estimator) -> StandIn:
     """Read from the clone that was fitted to the clean rows."""
     data = trainer.inputs.data
-    steps, last = steps_of(trainer.clean)
+    steps, last = _steps_of(trainer.clean)
     weights = _class_weight(getattr(last, "class_weight", None), trainer)
     if _kind(last) in _READERS and (found := _affine_map(steps, trainer)):
         matrix, shift, variance = found
@@ -42,20 +48,48 @@ def stand_in_for(trainer: Estimator) -> StandIn:
         learner = head if _keeps_distances(matrix, data) else _rescaled(head, matrix, shift)
         # A search for settings is run again on the poisoned rows, and may choose others.
         is_exact &= trainer.converged and not _was_searched(trainer.clean)
-        try:
-            return StandIn(_sized(learner, weights, data), is_exact and all(map(is_plain, steps)))
-        except InputError:  # too large for a kernel matrix
-            pass
+        with contextlib.suppress(InputError):  # too large for a kernel matrix
+            return StandIn(_sized(learner, weights, data), is_exact and all(map(_is_plain, steps)))
+    if not is_local(trainer) and _needs_curves(trainer):
+        with contextlib.suppress(InputError):
+            gamma = 1 / float(data.train.x.var(axis=0).sum())
+            return StandIn(_sized(rbf_svm(gamma=gamma), weights, data), False)
     return StandIn(_sized(logistic(), weights, data), False)
 
 
-def steps_of(model: Any) -> tuple[list[Any], Any]:
+def is_local(trainer: Estimator) -> bool:
+    """Whether rows act only on rows near them. A stand-in's distant poison then means nothing."""
+    steps, last = _steps_of(trainer.clean)
+    is_known = type(last).__module__.partition(".")[0] in _LIBRARIES
+    is_linear = getattr(last, "booster", None) == "gblinear" or getattr(last, "linear_tree", False)
+    is_near = is_known and type(last).__name__.startswith(_LOCAL) and not is_linear
+    return is_near and all(map(_is_plain, steps))
+
+
+def _needs_curves(trainer: Estimator) -> bool:
+    """Whether an RBF machine imitates it clearly better than a linear model does."""
+    from sklearn.linear_model import RidgeClassifier
+    from sklearn.svm import SVC
+
+    x, labels, _ = trainer.inputs.data.train
+    rows = np.random.default_rng(0).permutation(len(x))[:_TRIAL_ROWS]
+    if len(np.unique(labels[rows])) < 2:
+        return False
+    asked = trainer.inputs.data.validation.x[:_TRIAL_ROWS]
+    said = trainer.read(trainer.clean, trainer.inputs.rows(asked)).predicted
+    linear, curved = (
+        model.fit(x[rows], labels[rows]).score(asked, said) for model in (RidgeClassifier(), SVC())
+    )
+    return bool(curved > linear + 0.05)
+
+
+def _steps_of(model: Any) -> tuple[list[Any], Any]:
     """A fitted estimator's preprocessing steps, and the model behind them."""
     model = getattr(model, "best_estimator_", model)
     if _kind(model) != "Pipeline":
         return [], model
     *before, last = (step for _, step in model.steps)
-    inner, last = steps_of(last)
+    inner, last = _steps_of(last)
     return [step for step in before if step not in (None, "passthrough")] + inner, last
 
 
@@ -70,12 +104,12 @@ def _kind(part: Any) -> str:
     return type(part).__name__ if type(part).__module__.startswith("sklearn.") else ""
 
 
-def is_plain(step: Any) -> bool:
+def _is_plain(step: Any) -> bool:
     """Whether it only scales, fills and encodes. What selects or rotates, poison can turn."""
     if _kind(step) == "Pipeline":
-        return all(is_plain(part) for _, part in step.steps)
+        return all(_is_plain(part) for _, part in step.steps)
     if _kind(step) == "ColumnTransformer":
-        return all(is_plain(part) for _, part, _ in step.transformers_)
+        return all(_is_plain(part) for _, part, _ in step.transformers_)
     return step in (None, "drop", "passthrough") or _kind(step) in _PLAIN_STEPS
 
 
@@ -159,7 +193,7 @@ def _ridge(model: Any, spread: float) -> tuple[Learner, bool]:
 
 
 def _svm(model: Any, spread: float) -> tuple[Learner, bool]:
-    C = min(getattr(model, "C", 1.0), 1 / np.finfo(np.float32).eps)
+    C = min(getattr(model, "C", 1.0), _ALMOST_NO_PENALTY**2)
     is_exact = _kind(model) == "SVC" and model.kernel in ("linear", "rbf") and not model.break_ties
     if model.kernel == "linear":
         return linear_svm(C), is_exact

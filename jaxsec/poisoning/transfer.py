@@ -10,14 +10,10 @@ from jaxsec.experiment.edit import Edit
 from jaxsec.experiment.loop import Trial
 from jaxsec.experiment.task import Task
 from jaxsec.experiment.trainer import Job
-from jaxsec.poisoning.stand_ins import is_plain, steps_of
+from jaxsec.poisoning.stand_ins import is_local
 from jaxsec.trainers.estimator import Estimator
 
-_LOCAL = (
-    *("DecisionTree", "ExtraTree", "RandomForest", "GradientBoosting", "HistGradientBoosting"),
-    *("KNeighbors", "XGB", "LGBM", "CatBoost"),
-)
-_LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost")
+_UNLIKE = 0.05  # how far a stand-in's clean figure may lie below the estimator's
 _UNREACHED = 0.02  # the share of the goal's rows that may rest on what poison cannot hold
 
 
@@ -33,19 +29,10 @@ def with_doubts(trials: Sequence[Trial]) -> list[Trial]:
             *task.once("learns", lambda: _learns_nothing(trainer)),
             *_unreached(task, trainer),
         ]
-        doubts += [] if _is_local(trainer) else _not_carried_over(own)
+        doubts += [] if is_local(trainer) else _not_carried_over(own)
         info = own[0].info._replace(doubts=[*own[0].info.doubts, *doubts])
         doubted[own[0]] = dataclasses.replace(own[0], info=info)
     return [doubted.get(trial, trial) for trial in trials]
-
-
-def _is_local(trainer: Estimator) -> bool:
-    """Whether rows act only on rows near them. A stand-in's distant poison then means nothing."""
-    steps, last = steps_of(trainer.clean)
-    is_known = type(last).__module__.partition(".")[0] in _LIBRARIES
-    is_linear = getattr(last, "booster", None) == "gblinear" or getattr(last, "linear_tree", False)
-    is_local = is_known and type(last).__name__.startswith(_LOCAL) and not is_linear
-    return is_local and all(map(is_plain, steps))
 
 
 def _not_carried_over(trials: Sequence[Trial]) -> list[str]:
@@ -54,17 +41,24 @@ def _not_carried_over(trials: Sequence[Trial]) -> list[str]:
         return ["No attack with gradients ran, and one may do far more to this kind of model."]
     edits = [Edit.nothing(task.data.train), *(trial.edit for trial in trials)]
     control, *poisoned = task.stand_in.fit(task, [Job(task.training_key, edit) for edit in edits])
-    theirs = max(
-        compare(dataclasses.replace(trial, control=[control], poisoned=[model]), task.goal).fall
+    theirs = [
+        compare(dataclasses.replace(trial, control=[control], poisoned=[model]), task.goal)
         for trial, model in zip(trials, poisoned, strict=True)
-    )
-    if theirs.value <= max(compare(trial, task.goal).fall.high for trial in trials):
-        return []
-    return [
-        f"The stand-in ({task.stand_in.describe()['name']}) lost {100 * theirs.value:.1f} points "
-        f"of {task.goal.title}, so poison that is made for the estimator itself may do far more "
-        "than this did; give a smaller budget, or an attack of your own."
     ]
+    ours = [compare(trial, task.goal) for trial in trials]
+    name = f"The stand-in ({task.stand_in.describe()['name']})"
+    if (lost := max(each.fall.value for each in theirs)) > max(each.fall.high for each in ours):
+        return [
+            f"{name} lost {100 * lost:.1f} points of {task.goal.title}, so poison that is made for "
+            "the estimator itself may do far more than this did; give a smaller budget, or an "
+            "attack of your own."
+        ]
+    if theirs[0].before.high < ours[0].before.value - _UNLIKE:
+        return [
+            f"{name} has a {task.goal.title} of {theirs[0].before.value:.1%} without poison, too "
+            "far below the estimator's to speak for it; give an attack of your own."
+        ]
+    return []
 
 
 def _learns_nothing(trainer: Estimator) -> list[str]:

@@ -211,6 +211,24 @@ def test_poison_that_fells_only_the_stand_in_passes_nothing():
     assert decision.outcome == "inconclusive" and "The stand-in (logistic" in decision.line
 
 
+class Striped:
+    """Learns stripes that no stand-in can, so those have nothing to lose."""
+
+    def fit(self, x, y):
+        self.tree = clone(TREE).fit(x[:, :1] % 0.02, y)
+
+    def predict(self, x):
+        return self.tree.predict(x[:, :1] % 0.02)
+
+
+def test_a_stand_in_must_be_about_as_good_as_the_estimator():
+    striped = data.from_arrays(X, (X[:, 0] % 0.02 > 0.01).astype(int))
+    decision = run(Striped(), striped, budget=4, attacks="flipped-labels").gate(0.2)
+    assert "too far below the estimator's" in decision.line
+    rings = data.from_arrays(X, np.abs(X[:, 0] - X[:, 0].mean()) > 0.8)
+    assert "gamma" in stand_in_for(Estimator.of(GaussianNB(), rings)).learner.describe()
+
+
 def test_missing_cells_that_decide_predictions_raise_a_doubt():
     frame = pd.DataFrame({"a": np.where(Y, np.nan, X[:, 0]), "b": X[:, 1], "label": Y})
     assert "missing cells" in run(TREE, frame, budget=4, attacks="flipped-labels").gate(0.1).line

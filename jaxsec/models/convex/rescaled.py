@@ -28,7 +28,7 @@ class Rescaled(Backbone):
 
     def reach(self, features: int) -> jax.Array:  # type: ignore[override]
         stretch = jnp.linalg.norm(jnp.reshape(self.matrix, (features, -1)), axis=1)
-        return self.head.reach(self._width()) / jnp.where(stretch > 0, stretch, 1)
+        return jnp.divide(self.head.reach(self._width()), jnp.where(stretch > 0, stretch, 1))
 
     def cost(self, rows: int, features: int, classes: int, validation_rows: int) -> Cost:
         # Unscaled columns can be too ill-conditioned for float32.
