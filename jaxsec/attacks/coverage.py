@@ -122,13 +122,22 @@ def nearest_rows(data: Dataset, x: np.ndarray) -> np.ndarray:
     return pairwise_distances_argmin(x / span, data.train.x / span)
 
 
+def classes_of(data: Dataset) -> np.ndarray:
+    """The training labels, or the thirds of a numeric target."""
+    labels = data.train.labels
+    return labels if len(data.classes) else np.digitize(labels, np.quantile(labels, [1 / 3, 2 / 3]))
+
+
+def class_spread(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each feature, the standard deviation of the classes' means."""
+    return np.std([x[labels == label].mean(axis=0) for label in np.unique(labels)], axis=0)
+
+
 def _similarity(kind: str, x: np.ndarray, same: np.ndarray, data: Dataset) -> np.ndarray:
     from scipy.spatial.distance import cdist
 
     step = math.ceil(len(data.train.x) / _FOREST_ROWS)
-    train, labels = data.train.x[::step], data.train.labels[::step]
-    if not len(data.classes):
-        labels = np.digitize(labels, np.quantile(labels, [1 / 3, 2 / 3]))
+    train, labels = data.train.x[::step], classes_of(data)[::step]
     if kind == "leaves":  # the share of a forest's trees in which two rows meet (Breiman 2001)
         from sklearn.ensemble import RandomForestClassifier
 
@@ -152,5 +161,5 @@ def _telling_ranks(x: np.ndarray, train: np.ndarray, labels: np.ndarray) -> np.n
 
     ranks = rankdata(np.concatenate([train, x]), axis=0)
     ranks /= ranks.std(axis=0) + 1e-12
-    means = [ranks[: len(train)][labels == label].mean(axis=0) for label in np.unique(labels)]
-    return ranks[len(train) :] / (np.ptp(ranks, axis=0) + 1e-12) * np.std(means, axis=0)
+    spread = class_spread(ranks[: len(train)], labels)
+    return ranks[len(train) :] / (np.ptp(ranks, axis=0) + 1e-12) * spread

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsec.attacks.coverage import Recipe, nearest_rows
+from jaxsec.attacks.coverage import Recipe, class_spread, classes_of, nearest_rows
 from jaxsec.attacks.rehearsal import FOLDS, Rehearsal
 from jaxsec.experiment.attack import Attack, Info, weakened
 from jaxsec.experiment.edit import Edit
@@ -117,6 +117,12 @@ def _at_the_bounds(rehearsal: Rehearsal) -> dict[str, Edit]:
             x = np.where(high, upper, lower)
             edit = Edit(x, np.full(task.budget, label), nearest_rows(task.data, x))
             edits[f"{name} of the bounds, {index + 1}"] = edit
+    # A scaler then shrinks the features that tell the classes apart, and leaves the noise.
+    copies = Edit.copies(train, rehearsal.random.integers(len(train.x), size=task.budget))
+    ends = np.where(np.arange(task.budget)[:, None] % 2, lower, upper)
+    telling = class_spread(train.x, classes_of(task.data)) / (train.x.std(axis=0) + 1e-12)
+    x = np.where(telling >= telling.max() / 4, ends, copies.x)
+    edits["telling features at the bounds"] = copies._replace(x=x)
     return edits
 
 

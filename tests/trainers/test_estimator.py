@@ -196,8 +196,11 @@ def test_a_vulnerable_estimator_fails():
     chosen = goals.ChosenRows((APART.test.x[:3], APART.test.labels[:3]))
     report = run(KNeighborsClassifier(), APART, budget=9, goal=chosen, attacks="retraining-search")
     assert report.metrics["damage"] == 1  # three copies of each outvote five neighbours
-    report = run(GaussianNB(), NEAR, budget=4, bounds=(-99, 99), attacks="retraining-search")
-    assert report.gate(0.1).outcome == "failed"
+    options = {"budget": 2, "bounds": (-999, 999), "attacks": "retraining-search"}
+    assert run(GaussianNB(), NEAR, **options).gate(0.1).outcome == "failed"
+    noisy = data.from_arrays(np.c_[X[:, :1] + 9 * Y[:, None], np.roll(X[:, 1:], 1, axis=0)], Y)
+    scaled = make_pipeline(MinMaxScaler(), KNeighborsClassifier())  # the scaler is what gives way
+    assert run(scaled, noisy, **options).metrics["damage"] > 0.3
 
 
 class Clipped(LogisticRegression):
