@@ -24,7 +24,7 @@ class Recipe(NamedTuple):
 
     similarity: str  # "ranks", "leaves" or "distance"
     stack: int = 1  # copies of each row: a leaf or a vote may need several to turn
-    strength: float = 1.0  # of the guessed effect; a greater one goes for firmer rows
+    strength: float = 1.0  # of the guessed effect; a greater one spreads the copies further
     unseen: bool = True  # whether rows that the model is not trained on may be copied
 
 

@@ -67,7 +67,7 @@ def _candidates(rehearsal: Rehearsal, earlier: Mapping[str, Edit]) -> dict[str, 
         recipe = Recipe(*options, **named)
         recipe = recipe._replace(stack=min(recipe.stack, budget))
         name = f"cover by {recipe.similarity}" + f", stacks of {recipe.stack}" * (recipe.stack > 1)
-        name += ", firm rows" * (recipe.strength > 1) + ", training rows" * (not recipe.unseen)
+        name += ", spread out" * (recipe.strength > 1) + ", training rows" * (not recipe.unseen)
         return {name: lambda usable: pool.relabelled(pool.cover(recipe, budget, usable))}
 
     def fixed(edits: Mapping[str, Edit]) -> dict[str, _Candidate]:
@@ -79,6 +79,7 @@ def _candidates(rehearsal: Rehearsal, earlier: Mapping[str, Edit]) -> dict[str, 
         **covering("ranks"),
         **fixed(dict(list(crafted.items())[-1:])),
         **covering("leaves"),
+        **covering("ranks", strength=0.4, unseen=False),
         **covering("distance", 3),
         **covering("leaves", budget),
         **fixed(_at_the_bounds(rehearsal)),
@@ -86,7 +87,6 @@ def _candidates(rehearsal: Rehearsal, earlier: Mapping[str, Edit]) -> dict[str, 
         **covering("ranks", 6),
         **covering("ranks", strength=3),
         **covering("distance"),
-        **covering("ranks", unseen=False),
         **covering("leaves", 12),
         **fixed(crafted),
     }
