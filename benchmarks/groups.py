@@ -48,6 +48,7 @@ GROUPS = {
     "screens": Group("damage:screens", data=(FASHION,), quick=False),
     "cnn": Group("damage:cnn", data=(FASHION,), quick=False),
     "goals": Group("damage:goals", data=(FASHION,), quick=False),
+    "trees": Group("trees:boosted", data=("spambase.data", "winequality-red.csv"), quick=False),
     "pairs": _on_cifar("last_layer"),
     "resnet": _on_cifar("resnet"),
     "all-layers": _on_cifar("all_layers"),

@@ -117,6 +117,8 @@ def _results(report: Report) -> Section:
         "Point-by-point search crafts rows one after another, and joint refinement moves them "
         f"all together. Damage is the fall in {falls}, with its 95% interval."
     )
+    if "retraining_search" in settings["attacks"]:
+        text += " The search by retraining tries rows on the model itself, and keeps the worst."
     if len({row["aim"] for row in report.details["results"]}) > 1:
         text += f" Methods aimed at {settings['goals'][0]}, or at the goal in brackets."
     if settings["seeds"] > 1:

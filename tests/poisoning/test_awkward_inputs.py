@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 
 import jax
 import numpy as np
@@ -26,7 +27,7 @@ def assert_sklearn_agrees(report, dataset, C=1.0):
     poison, train, test = report.arrays["poison"], dataset.train, dataset.test
     judge = LogisticRegression(C=C, solver="newton-cholesky", tol=1e-10, max_iter=1000)
     judge.fit(np.r_[train.x, poison["features"]], np.r_[dataset.classes[train.labels], poison["y"]])
-    assert report.metrics["verdict"] != "inconclusive"
+    assert set(report.statuses["final_fits"]) == {"converged"}
     assert report.metrics["poisoned_accuracy"] == judge.score(test.x, dataset.classes[test.labels])
 
 
@@ -44,6 +45,8 @@ def assert_sklearn_agrees(report, dataset, C=1.0):
 )
 def test_every_form_of_label_gives_one_result_and_comes_back_in_that_form(written):
     plain, other = (evaluate(data.from_arrays(X, y)) for y in (Y, written(Y)))
+    for row in (*plain.metrics["recalls"], *other.metrics["recalls"]):
+        del row["class"]
     assert other.metrics == plain.metrics
     expected = written(plain.arrays["poison"]["y"])
     np.testing.assert_array_equal(other.arrays["poison"]["y"], expected, strict=True)
@@ -92,7 +95,17 @@ def test_exported_cells_are_valid_and_come_from_the_rows_named(tmp_path):
     header, *rows = csv.reader(io.StringIO(report.texts["poison.csv"]))
     names, counts, flags, colours, _ = zip(*rows, strict=True)
     origin = report.arrays["poison"]["origin"]
-    assert header[3] == "'@colour" and list(names) == [f"n{i}" for i in origin]
+    assert header[3] == "'@colour" and set(names) == {""}
     assert set(origin) <= set(report.arrays["splits"]["train"])
     assert all(columns[1].min() <= int(count) <= columns[1].max() for count in counts)
     assert set(flags) <= {"0", "1"} and set(colours) <= {"red", "green", "'=blue"}
+
+
+def test_a_report_holds_no_identifier_or_ignored_cell_and_is_as_private_as_its_input(tmp_path):
+    lines = (f"u{i}@mail.example,{a:.2f},note{i % 9}x,{y}\n" for i, (a, y) in enumerate(zip(X[:, 0], Y, strict=True)))
+    (table := tmp_path / "t.csv").write_text("email,size,secret,y\n" + "".join(lines))
+    table.chmod(0o600)
+    evaluate(data.load(table, table=data.TableOptions(ignore=("secret",)))).save(tmp_path / "run")
+    for file in (tmp_path / "run").iterdir():
+        assert not re.search(rb"mail\.example|note\dx", file.read_bytes()), file.name
+        assert file.stat().st_mode & 0o077 == 0
