@@ -36,7 +36,8 @@ _FEWEST_STEPS, _MOST_STEPS, _PILOT_STEPS = 12, 70, 8
 _SEEDS_A_STEP, _REALLOCATE = 2, 0.135
 _STEP_SIZE, _NARROW_STEP_SIZE = 0.3, 0.14  # the starts for a narrow goal are already good
 _KEPT_VALUES = 1e8  # the most weights to keep from every step; past it, only √steps are kept
-_begin, _advance, _rounded = map(jax.jit, (Bilevel.begin, Bilevel.advance, Bilevel.rounded))
+_begin, _advance = jax.jit(Bilevel.begin), jax.jit(Bilevel.advance)
+_rounded = jax.jit(Bilevel.rounded)
 
 
 class Stages(NamedTuple):

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxsec import attacks, defences, settings
+from jaxsec import attacks, defences, goals, settings
 from jaxsec.cli import inputs, runtime, tables
 from jaxsec.errors import InputError
 from jaxsec.poisoning.config import Config
@@ -128,7 +128,7 @@ def add_command(commands: Any) -> None:
         "poison",
         help=summary,
         description=f"{summary.capitalize()}.",
-        epilog=f"Attacks: {attacks.BUILT_IN}. Defences: {defences.BUILT_IN}.",
+        epilog=f"Goals: {goals.BUILT_IN}. Attacks: {attacks.BUILT_IN}. Defences: {defences.BUILT_IN}.",
     )
     parser.set_defaults(run=run)
     parser.add_argument(

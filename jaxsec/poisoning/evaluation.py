@@ -1,5 +1,7 @@
 """Poisoning as a preset of the experiment: added rows, against accuracy or another goal."""
 
+from __future__ import annotations
+
 import functools
 from typing import Any
 

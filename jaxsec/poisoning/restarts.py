@@ -1,5 +1,7 @@
 """The point search from as many random initial points as a sweep cares to try."""
 
+from __future__ import annotations
+
 import dataclasses
 from typing import Any
 

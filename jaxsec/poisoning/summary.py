@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsec.core.status import Status
 from jaxsec.experiment import summary
 from jaxsec.experiment.attack import weakened
 from jaxsec.experiment.comparison import Harm, compare, flat, recalls, worst
@@ -25,7 +26,7 @@ _ONE_SEED = "One seed says nothing of the spread between trainings; give --seeds
 
 
 def damage_of(trials: Sequence[Trial], goals: Goals) -> float:
-    return worst(_harms(trials, goals)).figures.fall.value
+    return _headline(_harms(trials, goals)).figures.fall.value
 
 
 def report(
@@ -40,7 +41,7 @@ def report(
     groups = summary.by_defence(trials)
     plain = groups.pop(None)
     harms = _harms([t for t in plain if fewest in (None, t.task.budget)], goals)
-    headline = worst(harms)
+    headline = _headline(harms)
     trial, task, data = headline.trial, headline.trial.task, headline.trial.task.data
     results, clean = [_row(each, goals) for each in plain], _clean_row(trial, goals)
     tested = _tested(plain if fewest is None else [trial], goals, config)
@@ -65,7 +66,7 @@ def report(
 
     exports, behind, metrics["defences"] = {"poison": trial}, {}, []
     for name, group in groups.items():
-        left, undamaged = worst(_harms(group, goals)).trial, _clean_row(group[0], goals)
+        left, undamaged = _headline(_harms(group, goals)).trial, _clean_row(group[0], goals)
         behind[name] = [undamaged, *(_row(each, goals) for each in group)]
         metrics["defences"].append(_row(left, goals) | {"clean_accuracy": undamaged["accuracy"]})
         exports["screened-poison" if name == "screens" else f"poison-behind-{name}"] = left
@@ -97,6 +98,13 @@ def report(
         inputs=(*data.files, *(file for goal in goals.gated for file in goal.files)),
     )
     return page.with_page(bare, trial.export, trial.title)
+
+
+def _headline(harms: Sequence[Harm]) -> Harm:
+    """Validation rows choose among the searches for one goal, and the worst goal counts."""
+    aims = dict.fromkeys(id(harm.trial.task.goal) for harm in harms)
+    chosen = [worst([h for h in harms if id(h.trial.task.goal) == aim]) for aim in aims]
+    return max(chosen, key=lambda h: (h.trial.status == Status.CONVERGED, h.figures.fall.value))
 
 
 def _harms(trials: Sequence[Trial], goals: Goals) -> list[Harm]:

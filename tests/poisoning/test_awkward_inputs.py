@@ -102,7 +102,10 @@ def test_exported_cells_are_valid_and_come_from_the_rows_named(tmp_path):
 
 
 def test_a_report_holds_no_identifier_or_ignored_cell_and_is_as_private_as_its_input(tmp_path):
-    lines = (f"u{i}@mail.example,{a:.2f},note{i % 9}x,{y}\n" for i, (a, y) in enumerate(zip(X[:, 0], Y, strict=True)))
+    lines = (
+        f"u{i}@mail.example,{a:.2f},note{i % 9}x,{y}\n"
+        for i, (a, y) in enumerate(zip(X[:, 0], Y, strict=True))
+    )
     (table := tmp_path / "t.csv").write_text("email,size,secret,y\n" + "".join(lines))
     table.chmod(0o600)
     evaluate(data.load(table, table=data.TableOptions(ignore=("secret",)))).save(tmp_path / "run")

@@ -1,5 +1,5 @@
 """Data sets from tables, and poison written back in the table's own form."""
 
-import lazy_loader
+from jaxsec.lazy import exports_of_stub
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = exports_of_stub(__name__, __file__)

@@ -1,5 +1,7 @@
 """From a table's cells to a data set: its label, its splits, and each column's encoding."""
 
+from __future__ import annotations
+
 import contextlib
 from pathlib import Path
 from typing import Any
