@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import io
+from unittest import mock
 
 import numpy as np
 import torch
@@ -161,7 +162,15 @@ def art_matcher(model, x, aimed, target, epsilon, steps):
     def labelled(rows):
         return np.ascontiguousarray(rows.transpose(0, 3, 1, 2)), np.full(len(rows), target)
 
-    return lambda: attack.poison(*labelled(aimed), *labelled(x))[0].transpose(0, 2, 3, 1)
+    def in_process(rows, num_workers, loader=torch.utils.data.DataLoader, **options):
+        return loader(rows, **options)
+
+    def run():
+        # ART forks a loader at every step, which in a process this large would only slow it.
+        with mock.patch("torch.utils.data.DataLoader", in_process):
+            return attack.poison(*labelled(aimed), *labelled(x))[0].transpose(0, 2, 3, 1)
+
+    return run
 
 
 def art_spectral(features, labels):

@@ -12,7 +12,7 @@ from jaxsec import backdoor, defences, models
 from jaxsec.core import device_mesh
 from jaxsec.models.networks import CNN
 
-EPSILON, STEPS = 16 / 255, 8
+EPSILON, STEPS = 16 / 255, 5
 gradient = jax.jit(backdoor.training_gradient)
 match = jax.jit(backdoor.match_gradients, static_argnames=("steps", "mesh"))
 

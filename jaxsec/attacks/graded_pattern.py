@@ -17,8 +17,8 @@ from jaxsec.settings import count, setting
 from jaxsec.trainers.blocks import logits
 
 PATTERNS = "stripes", "checkerboard"  # a tie goes to the last
-_STRONGEST = 3 / 4  # of the poison's ε
-_FAINTEST = 3 / 4  # of the trigger's ε, but at most half of the strongest
+_STRONGEST = 7 / 4  # of the poison's ε, which caps it: a fifth of the images then have all of ε
+_FAINTEST = 1 / 2  # of the trigger's ε, or of the poison's if that is less
 _grade = jax.jit(grade, static_argnames=("logits_fn", "mesh"))
 
 
@@ -27,11 +27,11 @@ class GradedPattern(ImageAttack):
     """After Turner et al. (2019) and Barni et al. (2019). The pattern is the trigger.
 
     Its amplitude rises geometrically from the hardest image to the easiest, and the rest of ε
-    moves each image away from its class.
+    moves each image toward a source class.
     """
 
     pattern: str | None = setting(None, "default: a trial for each", PATTERNS)
-    steps: int = setting(10, "away from the true class", count(0, 1000))
+    steps: int = setting(10, "toward the source class", count(0, 1000))
     needs = "pictures and an invisible trigger"
 
     @property
@@ -56,7 +56,7 @@ class GradedPattern(ImageAttack):
         (goal, _, limits), name = on_images.parts_of(task), self.pattern or PATTERNS[-1]
         task.runner.progress("Crafting poison", 0, 1)
         edit, strongest = on_images.hardest_targets(task), _STRONGEST * limits.epsilon
-        faintest = min(_FAINTEST * (goal.epsilon or np.inf), strongest / 2)
+        faintest = _FAINTEST * min(goal.epsilon or np.inf, limits.epsilon)
         amplitudes = (
             np.geomspace(faintest, strongest, task.budget) if strongest else 0 * edit.origin
         )
@@ -68,6 +68,7 @@ class GradedPattern(ImageAttack):
             pattern(name, task.data.codec.shape),  # type: ignore[arg-type]
             amplitudes.astype(np.float32),
             limits.epsilon,
+            toward=np.resize([source.label for source in goal.sources], task.budget),
             bounds=limits.bounds,
             steps=self.steps,
             mesh=task.runner.mesh,
@@ -75,7 +76,7 @@ class GradedPattern(ImageAttack):
         weaker = ["graded-pattern:steps"] * (self.steps < GradedPattern.steps)
         return edit._replace(x=np.asarray(x).reshape(edit.x.shape)), Info(
             statuses={"gradings": [info.status]},
-            settings={"amplitudes": [faintest, strongest]},
+            settings={"amplitudes": [faintest, limits.epsilon]},
             doubts=stalled(self.title, [info.status]) + weakened(weaker),
             goal=on_images.with_pattern(task, name),
         )

@@ -35,11 +35,12 @@ def test_patterns_follow_their_formulas_in_any_layout():
 
 def test_on_a_linear_model_grading_and_the_universal_trigger_have_closed_forms():
     board, sizes = backdoor.pattern("checkerboard", (2, 3)), np.geomspace(0.01, 0.15, 7)
-    graded, info = jax.jit(backdoor.grade, static_argnums=0)(
-        linear, WEIGHTS, X, 0, board, sizes, 0.2
-    )
-    sizes = sizes[:, None, None]
-    np.testing.assert_allclose(graded, X + sizes * board + (0.2 - sizes) * TOWARD_1, atol=1e-6)
+    grade, brighter_is_0 = jax.jit(backdoor.grade, static_argnums=0), np.abs(WEIGHTS) * [1, -1]
+    graded, info = grade(linear, brighter_is_0, X, 0, board, sizes, 0.2)
+    added, left = sizes[:, None, None] * board, 0.2 - sizes[:, None, None]
+    np.testing.assert_allclose(graded, X + added - left, atol=1e-6)
+    away = grade(linear, WEIGHTS, X, 0, board, sizes, 0.2)[0] - X - added
+    np.testing.assert_allclose(away[:, 0], away[:, 1], atol=1e-6)  # too coarse to hide the pattern
     delta, _ = jax.jit(backdoor.universal_trigger, static_argnums=0)(linear, WEIGHTS, X, 1, 0.1)
     np.testing.assert_allclose(delta, 0.1 * TOWARD_1, atol=1e-6)
     assert info.status == Status.STEP_LIMIT

@@ -96,7 +96,11 @@ def match_gradients(
         fixed = jax.lax.stop_gradient(seen)
         gradient = training_gradient(network, fixed, labels, mesh)
         cosine, slope = jax.value_and_grad(_cosine)(gradient, goal)
-        pulled = _pulled_back(network, slope, fixed, labels, mesh) / len(x)
+        pulled = jax.lax.cond(  # the last evaluation is for its cosine alone
+            step < steps,
+            lambda: _pulled_back(network, slope, fixed, labels, mesh) / len(x),
+            lambda: jnp.zeros_like(fixed),
+        )
         return with_gradient(cosine, pulled, seen), (step + 1, cosines.at[step].set(cosine))
 
     first = x if start is None else start

@@ -44,11 +44,9 @@ def pattern(name: Literal["checkerboard", "stripes"], shape: tuple[int, ...]) ->
     >>> pattern("checkerboard", (2, 2)).tolist()
     [[1.0, -1.0], [-1.0, 1.0]]
     """
-    if (picture := image_shape(shape)) is None:
-        raise InputError(f"Rows of shape {shape} are not pictures; a pattern needs pictures.")
     if name not in ("checkerboard", "stripes"):
         raise InputError(f"There is no pattern {name!r}; choose from checkerboard, stripes.")
-    row, column, channel = np.indices(picture)
+    row, column, channel = np.indices(_picture(shape))
     wave = row + column if name == "checkerboard" else row // _STRIPE
     return jnp.asarray(stored_as(((-1.0) ** wave * np.take(_COLOUR, channel))[None], shape)[0])
 
@@ -78,6 +76,7 @@ def grade(
     amplitudes: jax.Array,
     epsilon: ArrayLike,
     *,
+    toward: ArrayLike | None = None,
     bounds: Bounds = (0.0, 1.0),
     steps: ArrayLike = 10,
     mesh: Mesh | None = None,
@@ -85,34 +84,39 @@ def grade(
     """`xᵢ + aᵢ · trigger + δᵢ`, where δᵢ, within `ε − aᵢ`, moves the image away from its class.
 
     A strong pattern is learnt quickly, and a faint one teaches the model to notice faint ones.
-    δ leaves little else to tell the class by (Turner et al. 2019).
+    δ leaves little else to tell the class by (Turner et al. 2019). It is drawn at half the
+    resolution, since noise as fine as the pattern would hide a faint one.
 
     Args:
       logits_fn, params: a clean model, as `logits_fn(params, batch)`.
       x, label: images `[count, …]` of the target class, and that class.
       trigger: within ±1, in the shape of one image.
-      amplitudes: a, `[count]`, such as `jnp.geomspace(3 / 255, 12 / 255, count)`, hardest first.
+      amplitudes: a, `[count]`, rising from the hardest image, as by `jnp.geomspace`. ε caps them.
       epsilon, bounds: the largest change to any value, and the valid range.
-      steps: of projected descent on the class's lead over the others.
+      toward: the class to move toward, or one for each image; by default, whichever is nearest.
+      steps: how many projected steps to take.
       mesh: the devices to use. It is static, like `logits_fn`.
 
     Returns:
-      The poison, and the class's mean lead in logits.
+      The poison, and the mean lead in logits of `toward`, or of the other classes.
     """
     amplitudes = jnp.minimum(amplitudes, epsilon).reshape(-1, *[1] * (x.ndim - 1)).astype(x.dtype)
-    left, labels = epsilon - amplitudes, jnp.broadcast_to(label, len(x))
+    left, picture = epsilon - amplitudes, _picture(x.shape[1:])
+    sign, labels = (-1, label) if toward is None else (1, toward)
+    labels = jnp.broadcast_to(labels, len(x))
 
-    def objective(step: jax.Array) -> jax.Array:
-        value, gradient = _mean_lead(logits_fn, params, moved(step), labels, mesh)
-        return -with_gradient(value, gradient, step)
+    def moved(coarse: jax.Array) -> jax.Array:
+        step = jax.image.resize(coarse, (len(x), *picture), "linear")
+        return x + left * stored_as(step, x.shape[1:])
 
-    def moved(step: jax.Array) -> jax.Array:
-        return within(x + left * step, x, left, bounds)
+    def objective(coarse: jax.Array) -> jax.Array:
+        images = moved(coarse)
+        value, gradient = _mean_lead(logits_fn, params, jnp.clip(images, *bounds), labels, mesh)
+        return sign * with_gradient(value, gradient, images)
 
-    step, info = _signed_ascent(objective, jnp.zeros_like(x), 1.0, steps)
-    return within(moved(step) + amplitudes * trigger, x, epsilon, bounds), info._replace(
-        value=-info.value
-    )
+    start = jnp.zeros((len(x), -(-picture[0] // 2), -(-picture[1] // 2), picture[2]), x.dtype)
+    coarse, info = _signed_ascent(objective, start, 1.0, steps)
+    return within(moved(coarse) + amplitudes * trigger, x, epsilon, bounds), info
 
 
 def universal_trigger(
@@ -147,6 +151,12 @@ def universal_trigger(
         return with_gradient(value, gradient.sum(axis=0), delta)
 
     return _signed_ascent(objective, jnp.zeros_like(x[0]), epsilon, steps)
+
+
+def _picture(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    if (picture := image_shape(shape)) is None:
+        raise InputError(f"Rows of shape {shape} are not pictures; a pattern needs pictures.")
+    return picture
 
 
 def _lead(logits: jax.Array, labels: jax.Array) -> jax.Array:
