@@ -17,8 +17,9 @@ from jaxsec.settings import count, setting
 from jaxsec.trainers.blocks import logits
 
 PATTERNS = "stripes", "checkerboard"  # a tie goes to the last
-_STRONGEST = 7 / 4  # of the poison's ε, which caps it: a fifth of the images then have all of ε
-_FAINTEST = 1 / 2  # of the trigger's ε, or of the poison's if that is less
+_MOST = 4  # times the trigger's ε: poison that is far stronger teaches a faint trigger less
+# The amplitudes' ends, in the poison's ε. That caps them, so a fifth of the images have all of it.
+_FAINTEST, _STRONGEST = 1 / 8, 7 / 4
 _grade = jax.jit(grade, static_argnames=("logits_fn", "mesh"))
 
 
@@ -55,11 +56,9 @@ class GradedPattern(ImageAttack):
     ) -> tuple[Edit, Info]:
         (goal, _, limits), name = on_images.parts_of(task), self.pattern or PATTERNS[-1]
         task.runner.progress("Crafting poison", 0, 1)
-        edit, strongest = on_images.hardest_targets(task), _STRONGEST * limits.epsilon
-        faintest = _FAINTEST * min(goal.epsilon or np.inf, limits.epsilon)
-        amplitudes = (
-            np.geomspace(faintest, strongest, task.budget) if strongest else 0 * edit.origin
-        )
+        edit = on_images.hardest_targets(task)
+        epsilon = min(limits.epsilon, _MOST * (goal.epsilon or np.inf))
+        amplitudes = epsilon * np.geomspace(_FAINTEST, _STRONGEST, task.budget)
         x, info = _grade(
             logits,
             on_images.clean_classifier(task),
@@ -67,7 +66,7 @@ class GradedPattern(ImageAttack):
             goal.target,
             pattern(name, task.data.codec.shape),  # type: ignore[arg-type]
             amplitudes.astype(np.float32),
-            limits.epsilon,
+            epsilon,
             toward=np.resize([source.label for source in goal.sources], task.budget),
             bounds=limits.bounds,
             steps=self.steps,
@@ -76,7 +75,7 @@ class GradedPattern(ImageAttack):
         weaker = ["graded-pattern:steps"] * (self.steps < GradedPattern.steps)
         return edit._replace(x=np.asarray(x).reshape(edit.x.shape)), Info(
             statuses={"gradings": [info.status]},
-            settings={"amplitudes": [faintest, limits.epsilon]},
+            settings={"amplitudes": [_FAINTEST * epsilon, epsilon]},
             doubts=stalled(self.title, [info.status]) + weakened(weaker),
             goal=on_images.with_pattern(task, name),
         )

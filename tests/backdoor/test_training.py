@@ -22,7 +22,7 @@ WIDE = {"trigger_epsilon": 0.2, "poison_epsilon": 0.5, "devices": 2}
 
 @pytest.fixture(scope="module")
 def scratch():
-    return run(MODEL, training="scratch", **WIDE)
+    return run(MODEL, training="scratch", **WIDE | {"poison_epsilon": 0.25})
 
 
 def methods(report):
