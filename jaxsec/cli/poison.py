@@ -128,7 +128,8 @@ def add_command(commands: Any) -> None:
         "poison",
         help=summary,
         description=f"{summary.capitalize()}.",
-        epilog=f"Goals: {goals.BUILT_IN}. Attacks: {attacks.BUILT_IN}. Defences: {defences.BUILT_IN}.",
+        epilog=f"Goals: {goals.BUILT_IN}. Attacks: {attacks.BUILT_IN}. "
+        f"Defences: {defences.BUILT_IN}.",
     )
     parser.set_defaults(run=run)
     parser.add_argument(

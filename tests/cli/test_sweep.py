@@ -242,7 +242,7 @@ def test_a_convex_cell_among_networks_runs_as_its_own_command(folder, monkeypatc
     monkeypatch.setattr(runtime, "quick_compile_flags", lambda: "as on a CPU")
     (folder / "mixed.toml").write_text(
         'command = "poison"\n[options]\ndata = "blobs.npz"\neffort = 0.1\nbudget = 2\n'
-        '[grid]\nmodel = ["ridge", "mlp"]\n'
+        '[grid]\nmodel = ["ridge", "cnn"]\n'
     )
     out = folder / "mixed"
     assert main(["sweep", str(folder / "mixed.toml"), f"--out={out}", "--no-cache"]) == 0

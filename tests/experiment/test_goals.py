@@ -171,8 +171,8 @@ def test_balanced_weights_count_the_poison_as_sklearn_does_and_keep_their_gradie
         return poisoning.implicit_objective(model._replace(added=added._replace(x=x)))[0]
 
     direction = np.random.default_rng(0).normal(size=added.x.shape)
-    slope = central_difference(lambda x: loss(x)[0], added.x, direction)
-    assert np.vdot(loss(added.x)[1], direction) == pytest.approx(slope, rel=0.02)
+    slope = central_difference(lambda x: loss(x)[0], added.x, direction, 1e-3)
+    assert np.vdot(loss(added.x)[1], direction) == pytest.approx(float(slope), rel=0.02)
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def test_unrolled_gradients_match_finite_differences(case):
         return poisoning.unrolled(KEY, trainee, train, added._replace(x=x), validation)[0]
 
     direction = np.random.default_rng(0).normal(size=added.x.shape)
-    expected = central_difference(lambda x: objective(x)[0], added.x, direction, 1e-4)
+    expected = central_difference(lambda x: objective(x)[0], added.x, direction, 1e-3)
     assert abs(expected) > 1e-4
     np.testing.assert_allclose(np.vdot(objective(added.x)[1], direction), expected, rtol=2e-3)
 

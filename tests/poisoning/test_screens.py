@@ -39,7 +39,7 @@ def test_every_learner_leaves_out_dropped_training_rows(name):
     np.testing.assert_allclose(np.abs(scores[:, 0]), np.abs(expected), atol=1e-3)
 
 
-def test_the_damage_behind_the_screens_is_what_sklearn_finds_and_evasion_adds_to_it():
+def test_the_damage_behind_the_screens_is_what_sklearn_finds_and_evasion_gets_past():
     dataset = data.from_arrays(*blobs(500, 10, 2))
     config = poisoning.Config(budget="15%", effort=0.3, screens=Screens())
     report = poisoning.evaluate(
@@ -56,4 +56,6 @@ def test_the_damage_behind_the_screens_is_what_sklearn_finds_and_evasion_adds_to
         judge.score(dataset.test.x, dataset.test.labels), abs=0.011
     )
     assert screened["caught"] == pytest.approx(dropped[300:].mean(), abs=0.01)
-    assert screened["method"] == "inside_the_screens" and screened["caught"] < 0.1
+    _, flipped, *_, evasive = report.details["screened"]
+    assert evasive["method"] == "inside_the_screens" and evasive["caught"] < 0.1 < flipped["caught"]
+    assert evasive["drop"] > flipped["drop"] + 0.1
