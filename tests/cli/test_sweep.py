@@ -306,7 +306,7 @@ def test_a_grid_of_whole_evaluations_equals_the_command(folder):
     flags = "--model=ridge", "--effort=0.1", "--budget=6", "--out", str(folder / "alone")
     assert main(["poison", str(folder / "blobs.npz"), *flags, *shared]) == 0
     alone, rows = json.loads((folder / "alone/report.json").read_text()), columns(folder / "grid")
-    assert rows["status"].tolist() == ["ok", "failed"] and "alpha" in rows["error"][1]
+    assert rows["status"].tolist() == ["inconclusive", "failed"] and "alpha" in rows["error"][1]
     assert float(rows["poisoned_accuracy"][0]) == alone["metrics"]["poisoned_accuracy"]
 
 
