@@ -101,7 +101,7 @@ def finding(metrics: dict[str, Any], effect: str) -> str:
 
 
 def span(interval: Sequence[float]) -> str:
-    return f"{100 * interval[0]:.1f} to {100 * interval[1]:.1f}"
+    return f"{100 * interval[0]:z.1f} to {100 * interval[1]:z.1f}"
 
 
 def _distinct(items: Iterable[Any]) -> list[Any]:

@@ -38,7 +38,7 @@ def _finding(report: Report) -> str:
     effect = (
         f"{rows} {'cut' if metrics['verdict'] == 'damage_found' else 'moved'} {title} from "
         f"{metrics['clean_goal']:.1%} to {metrics['poisoned_goal']:.1%}, a fall of "
-        f"{100 * metrics['goal_drop']:.1f} points"
+        f"{100 * metrics['goal_drop']:z.1f} points"
     )
     low, high = interval = metrics["goal_drop_interval"]
     effect += f" (95% interval {span(interval)})." if high - low > 1e-9 else "."

@@ -78,7 +78,7 @@ class Section:
 
 def points(rate: float, interval: list[float]) -> str:
     """A rate and its interval in percentage points, for a table."""
-    return f"{100 * rate:.1f} ({100 * interval[0]:.1f} to {100 * interval[1]:.1f})"
+    return f"{100 * rate:z.1f} ({100 * interval[0]:z.1f} to {100 * interval[1]:z.1f})"
 
 
 def png(image: np.ndarray) -> bytes:
