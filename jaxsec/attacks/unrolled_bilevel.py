@@ -1,6 +1,7 @@
 """Joint refinement of a network: how long to search, and from which start."""
 
 import dataclasses
+import functools
 import math
 from typing import NamedTuple
 
@@ -34,7 +35,10 @@ _UNROLLING = 3.5  # the cost of differentiating a step, in steps
 _CONVOLVED_VALUE = 550  # what moving one costs: small convolutions wait on memory, not arithmetic
 _FEWEST_STEPS, _MOST_STEPS, _PILOT_STEPS = 12, 70, 8
 _SEEDS_A_STEP, _REALLOCATE = 2, 0.135
-_STEP_SIZE, _NARROW_STEP_SIZE = 0.3, 0.14  # the starts for a narrow goal are already good
+# A narrow goal starts from good rows. They work only while the network cannot tell them from real
+# ones, and convolutions can after far smaller changes.
+_STEP_SIZE, _NARROW_STEP_SIZE, _NARROW_CONVOLVED_STEP_SIZE = 0.3, 0.14, 0.015
+_SHRINK = 6  # of the step size, for a second search if the first ends below its start
 _KEPT_VALUES = 1e8  # the most weights to keep from every step; past it, only √steps are kept
 _begin, _advance = jax.jit(Bilevel.begin), jax.jit(Bilevel.advance)
 _rounded = jax.jit(Bilevel.rounded)
@@ -51,16 +55,16 @@ def stages_for(task: Task, share: float | None = None) -> Stages:
     """From counts of arithmetic alone, so that a seed gives the same search everywhere."""
     assert isinstance(task.stand_in, Minibatch)
     size, effort = task.stand_in.size, task.effort
-    step = size.step + _CONVOLVED_VALUE * task.once("convolved", lambda: _convolved_values(task))
+    convolved = task.once("convolved", lambda: _convolved_values(task))
+    step = size.step + _CONVOLVED_VALUE * convolved
     unrolled = math.ceil((share or 0.5) * size.steps)
     each = _SEEDS_A_STEP * step * (size.steps + (_UNROLLING - 1) * unrolled)
     is_narrow = not task.goal.rows(task.data, "train").weight.all()
     affordable = _WORK / each / (_NARROW_GOAL if is_narrow else 1)
     steps = math.ceil(effort * np.clip(affordable, _FEWEST_STEPS, _MOST_STEPS))
     pilots = min(int(_PILOT_WORK * effort / (_PILOT_STEPS * each)), 4)
-    return Stages(
-        pilots if pilots > 1 else 0, steps, unrolled, _NARROW_STEP_SIZE if is_narrow else _STEP_SIZE
-    )
+    gentle = _NARROW_CONVOLVED_STEP_SIZE if convolved else _NARROW_STEP_SIZE
+    return Stages(pilots if pilots > 1 else 0, steps, unrolled, gentle if is_narrow else _STEP_SIZE)
 
 
 def _convolved_values(task: Task) -> int:
@@ -100,29 +104,42 @@ def search(
     kernel, shared, runner = _kernel(task, stages), _shared(key, task, screens), task.runner
     problem = shared[1]
 
-    def run(name: str, poison: Poison, steps: int, stream: int) -> Search:
-        state = _begin(problem, poison)
+    def run(name: str, poison: Poison, steps: int, stream: int, size: float) -> tuple[Search, bool]:
+        """The search's end, and whether that is below its start."""
+        state, values = _begin(problem, poison), []
         for step in range(steps):
             runner.progress(name, step, steps)
             first, now = stream + step * _SEEDS_A_STEP, jax.device_get(state.poison)
             jobs = [(now, first + seed) for seed in range(_SEEDS_A_STEP)]
             slopes = jax.tree.map(lambda *s: np.stack(s), *runner.map("", kernel, shared, jobs))
-            state = _advance(problem, state, slopes, stages.step_size, steps, _REALLOCATE)
+            state = _advance(problem, state, slopes, size, steps, _REALLOCATE)
+            values.append(float(state.info.value))
             if state.info.status == Status.NOT_FINITE:
                 break
-        return jax.device_get(state)
+        return jax.device_get(state), values[-1] < values[0]
 
-    poisons = [as_poison(edit, task.data, task.slots) for edit in starts(key, task)]
+    poisons, size = (
+        [as_poison(e, task.data, task.slots) for e in starts(key, task)],
+        stages.step_size,
+    )
     # Rivals share their seeds, so that luck does not rank them.
-    pilots = [run(f"{stage}: starts", p, _PILOT_STEPS, 0) for p in poisons[: stages.pilots]]
-    best = max(pilots, key=lambda pilot: np.nan_to_num(pilot.info.value, nan=-np.inf), default=None)
-    start = best.poison if best else poisons[0]
-    end = run(stage, start, stages.final_steps, _PILOT_STEPS * _SEEDS_A_STEP)
+    runs = [run(f"{stage}: starts", p, _PILOT_STEPS, 0, size)[0] for p in poisons[: stages.pilots]]
+    start = _best(runs).poison if runs else poisons[0]
+    long_run = functools.partial(
+        run, stage, start, stages.final_steps, _PILOT_STEPS * _SEEDS_A_STEP
+    )
+    end, has_fallen = long_run(size)
+    finals = [end, long_run(size / _SHRINK)[0]] if has_fallen else [end]
+    end = _best(finals)
     return as_edit(jax.device_get(_rounded(problem, end.poison)), task.data), Info(
-        statuses={"joint_ascents": [each.info.status for each in (*pilots, end)]},
+        statuses={"joint_ascents": [each.info.status for each in runs + finals]},
         settings={"estimator": "unrolled", "precision": "float32"} | stages._asdict(),
         doubts=stalled("Joint refinement", [end.info.status]),
     )
+
+
+def _best(searches: list[Search]) -> Search:
+    return max(searches, key=lambda search: np.nan_to_num(search.info.value, nan=-np.inf))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -42,6 +42,12 @@ def doubts_of(trials: Sequence[Trial], headline: Trial, config: Config) -> list[
             "The poison was crafted on a stand-in for your own training, so an attack that knows "
             "that training may well succeed."
         )
+    if isinstance(task.trainer, Minibatch):
+        doubts.append(
+            "Against a network whose every layer is trained, these attacks succeed on some pairs "
+            "of classes and miss on others, so a small lift is not evidence; gate on failure "
+            "alone, and try other pairs."
+        )
     if isinstance(task.trainer, Minibatch) and task.trainer.seeds == 1:
         doubts.append("One seed says nothing of the spread between trainings; give --seeds 3.")
     return doubts + _weak_control(headline, config)

@@ -1,5 +1,7 @@
 """The backdoor as a preset of the experiment: changed images, against a trigger's success."""
 
+from __future__ import annotations
+
 import dataclasses
 
 import jax

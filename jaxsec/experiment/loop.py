@@ -1,5 +1,7 @@
 """The one loop: run each attack, retrain on its edit, and do so again behind each defence."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

@@ -1,5 +1,7 @@
 """A network's features of many rows, and gradients through them, in bounded memory."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
 

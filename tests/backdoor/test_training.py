@@ -32,7 +32,9 @@ def methods(report):
 def test_from_scratch_a_pattern_is_chosen_on_one_seed_and_judged_on_three(scratch):
     assert methods(scratch) == ["graded_stripes", "graded_checkerboard"]
     assert sorted(row["seeds"] for row in scratch.details["results"]) == [1, 3]
-    assert scratch.metrics["seeds"] == 3 and scratch.damage > 0.3 and not scratch.metrics["doubts"]
+    assert scratch.metrics["seeds"] == 3 and scratch.damage > 0.3
+    (doubt,) = scratch.metrics["doubts"]
+    assert "miss on others" in doubt and scratch.gate(0.2).outcome == "failed"
     assert "from scratch" in scratch.finding and "not tested" not in scratch.finding
     triggered, trigger = scratch.arrays["triggered"], scratch.arrays["trigger"]
     expected = np.clip(X[1200 + triggered["index"]] + trigger["delta"], *trigger["bounds"])

@@ -1,5 +1,7 @@
 """Crafting: move one group of images, invisibly, onto another in feature space."""
 
+from __future__ import annotations
+
 import dataclasses
 from typing import NamedTuple
 
@@ -52,7 +54,7 @@ class Recipe:
             raise InputError("steps and pair_every count steps; give each as 1 or more.")
 
     @classmethod
-    def literal(cls, steps: int = 500, learning_rate: float = 0.001) -> "Recipe":
+    def literal(cls, steps: int = 500, learning_rate: float = 0.001) -> Recipe:
         """Greedy pairing at every step, and plain gradient steps."""
         return cls(steps, greedy_pairing, pair_every=1, lagged=False, learning_rate=learning_rate)
 

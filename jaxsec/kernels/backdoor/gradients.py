@@ -1,5 +1,7 @@
 """Gradient matching: images whose training gradient points where the attacker wants it to."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import NamedTuple
 

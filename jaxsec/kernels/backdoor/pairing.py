@@ -1,5 +1,7 @@
 """One-to-one pairing of two groups in feature space, and the loss that it defines."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import chex
@@ -16,6 +18,14 @@ Pairing = Callable[[jax.Array, jax.Array], jax.Array]
 @precise
 def greedy_pairing(a: jax.Array, b: jax.Array) -> jax.Array:
     """Each row of `a` in turn takes the nearest free row of `b`; ties go to the lowest index.
+
+    This is the pairing of patent JP7630464B2.
+
+    Args:
+      a, b: features, each `[count, width]`.
+
+    Returns:
+      For each row of `a`, its row of `b`.
 
     >>> greedy_pairing(jnp.array([[1.0], [0.0]]), jnp.array([[0.5], [9.0]])).tolist()
     [0, 1]
@@ -34,7 +44,10 @@ def greedy_pairing(a: jax.Array, b: jax.Array) -> jax.Array:
 
 @precise
 def optimal_pairing(a: jax.Array, b: jax.Array) -> jax.Array:
-    """The pairing with the least sum of squared distances.
+    """The pairing with the least sum of squared distances (an assignment; Kuhn 1955).
+
+    Args:
+      a, b: as in `greedy_pairing`.
 
     >>> optimal_pairing(jnp.array([[1.0], [0.0]]), jnp.array([[0.5], [9.0]])).tolist()
     [1, 0]
@@ -54,7 +67,12 @@ def optimal_pairing(a: jax.Array, b: jax.Array) -> jax.Array:
 
 
 def paired_loss(a: jax.Array, b: jax.Array, partner: jax.Array) -> jax.Array:
-    """`Σ ‖a[i] − b[partner[i]]‖²`."""
+    """`Σ ‖a[i] − b[partner[i]]‖²`.
+
+    Args:
+      a, b: features, each `[count, width]`.
+      partner: for each row of `a`, its row of `b`.
+    """
     return jnp.sum((a - b[partner]) ** 2)
 
 

@@ -1,5 +1,7 @@
 """The visible trigger that the invisible one is compared with, and the images to stamp it on."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike

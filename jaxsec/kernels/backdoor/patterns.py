@@ -1,5 +1,7 @@
 """Invisible triggers that are the same for every image, and poison that teaches them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 

@@ -1,5 +1,7 @@
 """Refines poison through the retrained last layer, not merely toward the triggers' features."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import jax

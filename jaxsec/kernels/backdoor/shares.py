@@ -1,5 +1,7 @@
 """Shares the poison evenly among several source classes."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 
