@@ -6,10 +6,10 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/jaxsec poison digits --budget 1%,3%,5% --out runs/demo --overwrite
 
-test: .venv/installed
+test: .venv/dev-installed
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
-lint: .venv/installed
+lint: .venv/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -17,5 +17,10 @@ lint: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+# The tests' oracles, PyTorch among them, are far larger than the library.
+.venv/dev-installed: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
