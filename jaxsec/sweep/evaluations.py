@@ -21,7 +21,7 @@ from jaxsec.sweep.identity import Work
 from jaxsec.sweep.store import Store, opened
 
 _HEADLINES = {
-    "poison": ("accuracy_drop",),
+    "poison": ("damage", "accuracy_drop"),
     "backdoor": ("lift",),
     "leakage": ("records_recovered", "candidates"),
 }
