@@ -13,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from jaxsec import data, models, poisoning
 from jaxsec.core import Network, Rows, Status, Trainee, device_mesh
 from jaxsec.errors import InputError
+from jaxsec.kernels.poisoning.unrolled import Bilevel, Slope
 from jaxsec.models.networks import MLP
 from tests.support import blobs, central_difference
 
@@ -78,6 +79,21 @@ def test_unrolling_adam_stays_finite_with_dead_inputs_and_its_memory_grows_as_a_
     assert 0 < jnp.abs(short(added).x).max() < np.inf
     sizes = [compiled.memory_analysis().temp_size_in_bytes for compiled in (short, long)]
     assert sizes[1] < 4.5 * sizes[0]
+
+
+def test_a_search_that_loses_every_gradient_midway_says_so():
+    train, added = rows(30, 0), rows(4, 1)
+    problem = Bilevel(None, train, train, poisoning.make_constraints(train.x), None, None)
+
+    def statuses(*steps):
+        search = problem.begin(poisoning.Poison(added, jnp.arange(4)))
+        for seeds in steps:
+            x = jnp.array(seeds)[:, None, None] * jnp.ones_like(added.x)
+            search = problem.advance(search, Slope(jnp.zeros(2), x, x[..., 0]), 0.1, 10)
+            yield search.info.status
+
+    found = list(statuses((1.0, 1.0), (np.nan, 1.0), (np.nan, np.inf), (1.0, 1.0)))
+    assert found == [Status.STEP_LIMIT] * 2 + [Status.NOT_FINITE] * 2
 
 
 def test_rows_of_weight_zero_are_never_trained_on():

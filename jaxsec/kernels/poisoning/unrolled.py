@@ -157,8 +157,10 @@ class Bilevel(NamedTuple):
         value = search.info.value
         value += (slopes.value.mean() - value) * jnp.maximum(1 / step, 1 - _MEMORY)
         never_moved = (search.step == 0) | (search.info.status == Status.NO_GRADIENT)
+        is_blind = ~jnp.isfinite(slopes.x).all(axis=(1, 2)).any()
+        has_failed = is_blind | ~jnp.isfinite(value) | (search.info.status == Status.NOT_FINITE)
         status = first_status(
-            (~jnp.isfinite(value), Status.NOT_FINITE),
+            (has_failed, Status.NOT_FINITE),
             (never_moved & jnp.all(moved.rows.x == poison.rows.x), Status.NO_GRADIENT),
             (True, Status.STEP_LIMIT),
         )
