@@ -48,8 +48,6 @@ def doubts_of(trials: Sequence[Trial], headline: Trial, config: Config) -> list[
             "of classes and miss on others, so a small lift is not evidence; gate on failure "
             "alone, and try other pairs."
         )
-    if isinstance(task.trainer, Minibatch) and task.trainer.seeds == 1:
-        doubts.append("One seed says nothing of the spread between trainings; give --seeds 3.")
     return doubts + _weak_control(headline, config)
 
 

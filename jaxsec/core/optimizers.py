@@ -37,14 +37,14 @@ def normalized_momentum(
       step_size, steps: as in `decaying_sign`.
       momentum: the decay of the moving average.
     """
+    normalize = optax.stateless_with_tree_map(lambda gradient, _: by_mean_size(gradient))
+    return optax.chain(normalize, optax.ema(momentum), _decay(step_size, steps))
 
-    def normalize(gradient: jax.Array, _: jax.Array | None) -> jax.Array:
-        size = jnp.mean(jnp.abs(gradient), axis=-1, keepdims=True)
-        return gradient / jnp.maximum(size, jnp.finfo(gradient.dtype).tiny)
 
-    return optax.chain(
-        optax.stateless_with_tree_map(normalize), optax.ema(momentum), _decay(step_size, steps)
-    )
+def by_mean_size(gradient: jax.Array) -> jax.Array:
+    """`g / mean|g|`, with the mean taken over the last axis."""
+    size = jnp.mean(jnp.abs(gradient), axis=-1, keepdims=True)
+    return gradient / jnp.maximum(size, jnp.finfo(gradient.dtype).tiny)
 
 
 @functools.cache  # equal settings then share their compilations

@@ -32,6 +32,8 @@ def evidence(
     trial, trials = headline.trial, list(dict.fromkeys(harm.trial for harm in harms))
     unfinished = max(each.status for each in trials)
     doubts = [*doubts, *(doubt for each in trials for doubt in each.info.doubts)]
+    if trial.task.trainer.is_random and trial.task.trainer.seeds == 1:
+        doubts.append("One seed says nothing of the spread between trainings; give --seeds 3.")
     if unfinished != Status.CONVERGED:
         doubts.insert(0, f"A training did not converge. {unfinished.message}")
     if trial.status != Status.CONVERGED:

@@ -81,6 +81,11 @@ class Trainer(abc.ABC):
     def fit(self, task: "Task", jobs: Sequence[Job]) -> list[Fitted]:
         """A model for each job, trained on `task.data` with the job's edit."""
 
+    @property
+    def is_random(self) -> bool:
+        """Whether its seeds are known to give different models, so that one is too few."""
+        return False
+
     def prepare(self, task: "Task") -> None:  # noqa: B027 (optional)
         """Before any long work: refuse what does not fit, and begin to compile."""
 

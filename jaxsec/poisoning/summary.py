@@ -20,9 +20,6 @@ from jaxsec.poisoning.config import Config
 from jaxsec.poisoning.parts import Goals
 from jaxsec.report.report import Report
 from jaxsec.trainers.estimator import Estimator
-from jaxsec.trainers.minibatch import Minibatch
-
-_ONE_SEED = "One seed says nothing of the spread between trainings; give --seeds 3."
 
 
 def damage_of(trials: Sequence[Trial], goals: Goals) -> float:
@@ -45,8 +42,8 @@ def report(
     trial, task, data = headline.trial, headline.trial.task, headline.trial.task.data
     results, clean = [_row(each, goals) for each in plain], _clean_row(trial, goals)
     tested = _tested(plain if fewest is None else [trial], goals, config)
-    yardsticks = [*goals.usual, *goals.gated]
-    found = evidence(headline, harms, yardsticks, tested, doubts + _doubts(trial, config))
+    yardsticks, classes = [*goals.usual, *goals.gated], recalls(trial)
+    found = evidence(headline, harms, yardsticks, tested, doubts + _doubts(trial, classes, config))
     searches = {t.method: t.info.details for t in plain if t.task.goal is task.goal}
     measured = searches.get("point_by_point", {})
     metrics = {
@@ -55,7 +52,7 @@ def report(
         "goal_title": headline.goal.title,
         **_named("goal", headline.figures),
         **{k: v for g in goals.usual for k, v in _named(g.name, compare(trial, g)).items()},
-        "recalls": recalls(trial),
+        "recalls": classes,
         "method": trial.method,
         "poison_rows": min(len(trial.edit.x), task.budget),
         "poison_share": min(len(trial.edit.x), task.budget) / len(data.train.x),
@@ -145,18 +142,14 @@ def _clean_row(trial: Trial, goals: Goals) -> dict[str, Any]:
     return _row(clean, goals) | {"method": "clean", "title": "No poison", "aim": "", "budget": 0}
 
 
-def _doubts(trial: Trial, config: Config) -> list[str]:
+def _doubts(trial: Trial, classes: list[dict[str, Any]], config: Config) -> list[str]:
     task, doubts = trial.task, weakened(["--effort"] * (config.effort < 1))
-    if isinstance(task.trainer, Estimator):  # its trials carry the doubts about its stand-in
-        if task.trainer.is_random and task.trainer.seeds == 1:
-            doubts.append(_ONE_SEED)
-    elif task.trainer is not task.stand_in:
+    # An estimator's trials carry the doubts about its stand-in.
+    if task.trainer is not task.stand_in and not isinstance(task.trainer, Estimator):
         doubts.append(
             "The poison was crafted on a stand-in, and may not carry over to your own training."
         )
-    if isinstance(task.trainer, Minibatch) and task.trainer.seeds == 1:
-        doubts.append(_ONE_SEED)
-    if config.goal is None and (untested := [r for r in recalls(trial) if not r["test_rows"]]):
+    if config.goal is None and (untested := [r for r in classes if not r["test_rows"]]):
         doubts.append(
             f"The class “{untested[0]['class']}” has no test row, so its recall is unknown; give "
             "some, or choose a --goal."

@@ -86,6 +86,10 @@ class Minibatch(Trainer):
     seeds: int = 3
     recipe: str = "your optimiser"
 
+    @property
+    def is_random(self) -> bool:
+        return True
+
     def prepare(self, task: Task) -> None:
         job = _arguments(Job(task.training_key, Edit.nothing(task.data.train)), task)
         shared, runner = (self.model, task.train), task.runner

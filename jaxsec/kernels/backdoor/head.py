@@ -53,11 +53,6 @@ class HeadProblem(NamedTuple):
     def encode(self, embeddings: jax.Array) -> jax.Array:
         return jnp.pad((embeddings - self.centre) / self.scale, ((0, 0), (0, 1)), constant_values=1)
 
-    def with_rows(self, index: jax.Array, embeddings: jax.Array) -> "HeadProblem":
-        """The same problem, with other embeddings in the rows `index`."""
-        inputs = self.inputs.at[index].set(self.encode(embeddings))
-        return self._replace(inputs=inputs, prepared=None)
-
     def convex(self, classes: int) -> Problem:
         """As `models.logistic` takes it."""
         rows = Rows.from_labels(self.inputs[:, :-1], self.labels, classes)

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from jaxsec.core.descent import Checkpoint
 from jaxsec.core.learner import Rows
 from jaxsec.core.numerics import take
-from jaxsec.core.optimizers import normalized_momentum
+from jaxsec.core.optimizers import by_mean_size, normalized_momentum
 from jaxsec.core.status import Status, first_status
 from jaxsec.core.trainee import Trainee
 from jaxsec.kernels.poisoning.constraints import Constraints
@@ -148,7 +148,7 @@ class Bilevel(NamedTuple):
         poison, step = search.poison, search.step + 1
         # A rare training has a gradient that is huge, or not finite, and must not drown the rest.
         x, weight = (
-            jnp.nan_to_num(_in_own_units(g), posinf=0, neginf=0).mean(0) for g in slopes[1:]
+            jnp.nan_to_num(by_mean_size(g), posinf=0, neginf=0).mean(0) for g in slopes[1:]
         )
         rule = self._optimizer(step_size, horizon)
         updates, state = rule.update(-x, search.optimizer_state, poison.rows.x)
@@ -188,11 +188,6 @@ class Bilevel(NamedTuple):
     def _moved(self, poison: Poison, x: jax.Array) -> Poison:
         x = jax.vmap(self.constraints.project)(x[self._leaders(poison)], self._origin(poison))
         return poison._replace(rows=poison.rows._replace(x=x))
-
-
-def _in_own_units(gradient: jax.Array) -> jax.Array:
-    size = jnp.mean(jnp.abs(gradient), axis=-1, keepdims=True)
-    return gradient / jnp.maximum(size, jnp.finfo(gradient.dtype).tiny)
 
 
 def _successors(worth: jax.Array, used: jax.Array, share: ArrayLike) -> jax.Array:
